@@ -1,5 +1,11 @@
 package protocol
 
+import (
+	"errors"
+	"io/fs"
+	"syscall"
+)
+
 // Fault is a kind of Error. The numbers are part of the protocol.
 type Fault byte
 
@@ -24,3 +30,39 @@ type Error struct {
 }
 
 func (e *Error) Error() string { return e.Message }
+
+// maxErrorText is where the host cuts an Error's message.
+const maxErrorText = 2048
+
+// EncodeError is the reason that aborts a stream because of err.
+//
+//	fault (1) | message
+func EncodeError(err error) []byte {
+	return append([]byte{byte(faultOf(err))}, err.Error()...)
+}
+
+// DecodeError reads the reason that a stream was aborted with.
+func DecodeError(reason string) *Error {
+	if reason == "" {
+		return &Error{FaultOther, "the sandbox aborted the call"}
+	}
+	return &Error{Fault(reason[0]), reason[1:min(len(reason), maxErrorText)]}
+}
+
+func faultOf(err error) Fault {
+	if own, ok := errors.AsType[*Error](err); ok {
+		return own.Fault
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return FaultNotFound
+	case errors.Is(err, fs.ErrExist):
+		return FaultExists
+	case errors.Is(err, fs.ErrPermission):
+		return FaultDenied
+	case errors.Is(err, syscall.ENOSPC):
+		return FaultNoSpace
+	default:
+		return FaultOther
+	}
+}

@@ -1,11 +1,10 @@
 // Package protocol defines what the host and the guest's agent say to each other.
 //
-// The host opens one channel stream per call. The stream's opening payload is a
-// Call byte and then the call's request; the agent answers by accepting the
-// stream with a reply, or by resetting it with an Error. Calls that carry data
-// go on using the accepted stream. Requests and replies are JSON, except on the
-// wake path (Resume and Dial), where they are fixed binary layouts because an
-// emulated guest pays for every line of code that it runs for the first time.
+// The host opens one channel stream per call, and sends a Call byte and a request
+// message. The agent sends a reply message, or aborts the stream with an Error.
+// Calls that carry data go on using the stream after the reply. Messages are
+// JSON, except on the wake path (Resume and Dial), where they are fixed layouts
+// because an emulated guest pays for all code that it runs for the first time.
 //
 // A parked sandbox keeps its old agent in memory. So calls and fields are only
 // ever added, and a host consults the agent's Version before it relies on one.
@@ -26,6 +25,3 @@ const (
 	CallSync    Call = 5 // nothing -> nothing
 	CallUnmount Call = 6 // nothing -> nothing
 )
-
-// None is the request or reply of a call that has none.
-type None struct{}
