@@ -15,6 +15,7 @@ const (
 	CodeUnauthorized       Code = "unauthorized"
 	CodePolicyViolation    Code = "policyViolation"
 	CodeNotFound           Code = "notFound"
+	CodeMethodNotAllowed   Code = "methodNotAllowed"
 	CodeAlreadyExists      Code = "alreadyExists"
 	CodeOperationInFlight  Code = "operationInFlight"
 	CodeWrongStatus        Code = "wrongStatus"
@@ -35,6 +36,16 @@ const (
 	CodeTimeout            Code = "timeout"
 )
 
+// Codes lists every code.
+func Codes() []Code {
+	return []Code{
+		CodeInvalid, CodeUnauthorized, CodePolicyViolation, CodeNotFound, CodeMethodNotAllowed, CodeAlreadyExists,
+		CodeOperationInFlight, CodeWrongStatus, CodeSecretsStale, CodeHoldsSecrets, CodeInUse, CodeRemoved,
+		CodeEgressNotPermitted, CodeTooLarge, CodeInternal, CodeBootFailed, CodePortNotListening, CodeGuestError,
+		CodeWorkspaceFull, CodeParked, CodeTooManyHeld, CodeUnavailable, CodeTimeout,
+	}
+}
+
 // HTTPStatus is the status that an error with this code is sent with.
 func (c Code) HTTPStatus() int {
 	switch c {
@@ -46,6 +57,8 @@ func (c Code) HTTPStatus() int {
 		return http.StatusForbidden
 	case CodeNotFound:
 		return http.StatusNotFound
+	case CodeMethodNotAllowed:
+		return http.StatusMethodNotAllowed
 	case CodeAlreadyExists, CodeOperationInFlight, CodeWrongStatus, CodeSecretsStale, CodeHoldsSecrets, CodeInUse:
 		return http.StatusConflict
 	case CodeRemoved:

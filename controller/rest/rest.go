@@ -1,0 +1,129 @@
+// Package rest serves the controller over HTTP, and describes itself in OpenAPI.
+package rest
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/controller"
+)
+
+const healthPath = "/healthz"
+
+// Config is what the API serves.
+type Config struct {
+	Controller *controller.Controller
+	// Token is the bearer token. If it is empty, every caller is refused.
+	Token string
+	// Metrics is served at /metrics. Without it, that path does not exist.
+	Metrics prometheus.Gatherer
+	Version string
+	// Logger gets the errors that callers see only as "internal". By default slog's.
+	Logger *slog.Logger
+}
+
+// server holds the routes. One with typed JSON is added by huma.Register(s.api, ...),
+// one that streams by s.stream. Either kind just returns its errors: an *api.Error
+// in the chain goes to the caller, and any other only to the log.
+type server struct {
+	controller *controller.Controller
+	log        *slog.Logger
+	mux        *http.ServeMux
+	api        huma.API
+	tokenHash  [sha256.Size]byte
+}
+
+// New returns the API's handler.
+func New(config Config) http.Handler {
+	s := &server{
+		controller: config.Controller,
+		log:        config.Logger,
+		mux:        http.NewServeMux(),
+		tokenHash:  sha256.Sum256([]byte(config.Token)),
+	}
+	if s.log == nil {
+		s.log = slog.Default()
+	}
+	s.api = humago.New(s.mux, s.humaConfig(config.Version))
+	for _, register := range []func(){
+		s.registerSandboxes,
+		s.registerSnapshots,
+		s.registerOperations,
+		s.registerImages,
+		s.registerWorkspace,
+	} {
+		register()
+	}
+	s.registerService(config.Metrics)
+	return s
+}
+
+func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+	if r.URL.Path != healthPath && !s.authorized(r) {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		s.fail(w, r, api.Errorf(api.CodeUnauthorized, "the bearer token is missing or wrong: it is in admin.token in the server's data folder"))
+		return
+	}
+	s.mux.ServeHTTP(w, r)
+}
+
+// authorized compares hashes, so that timing gives away neither the token nor its length.
+func (s *server) authorized(r *http.Request) bool {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	token = strings.TrimSpace(token)
+	hash := sha256.Sum256([]byte(token))
+	return strings.EqualFold(scheme, "Bearer") && token != "" && subtle.ConstantTimeCompare(hash[:], s.tokenHash[:]) == 1
+}
+
+// registerService adds what lies outside /v1.
+func (s *server) registerService(metrics prometheus.Gatherer) {
+	s.mux.HandleFunc("GET "+healthPath, func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = w.Write([]byte("ok\n"))
+	})
+	if metrics != nil {
+		s.mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{
+			ErrorLog:      slog.NewLogLogger(s.log.Handler(), slog.LevelError),
+			ErrorHandling: promhttp.ContinueOnError,
+		}))
+	}
+	document := sync.OnceValues(func() ([]byte, error) { return json.Marshal(s.api.OpenAPI()) })
+	s.stream(huma.Operation{Method: http.MethodGet, Path: "/openapi.json", Hidden: true}, func(w http.ResponseWriter, _ *http.Request) error {
+		data, err := document()
+		if err != nil {
+			return err
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_, err = w.Write(data)
+		return err
+	})
+	s.mux.HandleFunc("/", s.unrouted)
+}
+
+// unrouted answers in place of the mux, whose own 404 and 405 are plain text.
+func (s *server) unrouted(w http.ResponseWriter, r *http.Request) {
+	var allowed []string
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
+		if _, pattern := s.mux.Handler(&http.Request{Method: method, URL: r.URL}); pattern != "/" {
+			allowed = append(allowed, method)
+		}
+	}
+	if len(allowed) == 0 {
+		s.fail(w, r, api.Errorf(api.CodeNotFound, "the API has no path %.200q: /openapi.json lists them", r.URL.Path))
+		return
+	}
+	w.Header().Set("Allow", strings.Join(allowed, ", "))
+	s.fail(w, r, api.Errorf(api.CodeMethodNotAllowed, "%.200q takes %s", r.URL.Path, strings.Join(allowed, ", ")))
+}
