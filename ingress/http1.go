@@ -1,0 +1,117 @@
+package ingress
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"sync"
+)
+
+// What an app may send before its final status and header have ended.
+const (
+	maxResponseHeader = 256 << 10
+	maxInterim        = 100
+)
+
+var (
+	errHeaderTooLarge = fmt.Errorf("its header is larger than %d KiB", maxResponseHeader>>10)
+	errTooManyInterim = fmt.Errorf("it sent more than %d interim responses", maxInterim)
+	errBadStatus      = errors.New("its status is out of range")
+)
+
+var heads = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+// forwardHTTP1 makes one exchange with the app. Unless the request has a long body
+// it all happens on the caller's goroutine, which is what http.Transport cannot do.
+func forwardHTTP1(w http.ResponseWriter, r *request, pool *pool) error {
+	c, err := pool.take(r.Context())
+	if err != nil {
+		return err
+	}
+	reusable := false
+	defer func() { pool.release(c, reusable) }()
+	// When the caller hangs up, so do we, and the app can tell.
+	unwatch := context.AfterFunc(r.Context(), c.close)
+	defer unwatch()
+
+	if err := sendRequest(c, r); err != nil {
+		return err
+	}
+	var body *upload
+	if r.streamed {
+		body = startUpload(w, r, c)
+		defer body.stop()
+	}
+	response, err := readResponse(w, r, pool, c, body) //nolint:bodyclose // Close would read to the end; the connection is closed instead.
+	if !body.wasRead() && r.ProtoMajor == 1 {
+		// What is left of the body must not be read as the client's next request.
+		w.Header().Set("Connection", "close")
+	}
+	if err != nil {
+		return body.blame(err)
+	}
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		unwatch()
+		return switchProtocols(w, r, response, c)
+	}
+
+	sendHead(w, response)
+	// What has come is flushed whenever the app makes us wait. So a stream is never
+	// delayed, and a response that came whole leaves in one write.
+	flushed := false
+	c.beforeWait = func() { flush(w); flushed = true }
+	err = sendBody(w, response, func() {})
+	c.beforeWait = nil
+	if flushed || !body.wasRead() {
+		flush(w)
+	}
+	reusable = err == nil && !response.Close && body.wasSent() && unwatch()
+	return err
+}
+
+func sendRequest(c *conn, r *request) error {
+	head := heads.Get().(*bytes.Buffer)
+	defer heads.Put(head)
+	head.Reset()
+	r.writeHead(head)
+	n, err := c.stream.Write(head.Bytes())
+	if err != nil && n == 0 {
+		return &dialError{err}
+	}
+	return err
+}
+
+// readResponse reads up to the final response's body, and passes on interim ones.
+func readResponse(w http.ResponseWriter, r *request, pool *pool, c *conn, body *upload) (*http.Response, error) {
+	c.budget = maxResponseHeader
+	defer func() { c.budget = math.MaxInt64 }()
+	if _, err := c.reader.Peek(1); err != nil {
+		if r.Context().Err() == nil {
+			pool.noAnswer(c)
+		}
+		return nil, err
+	}
+	pool.answered(c)
+	for range maxInterim + 1 {
+		response, err := http.ReadResponse(c.reader, r.Request)
+		switch {
+		case err != nil && c.budget <= 0:
+			return nil, errHeaderTooLarge
+		case err != nil:
+			return nil, err
+		case response.StatusCode < 100:
+			return nil, errBadStatus
+		case response.StatusCode == http.StatusContinue:
+			// Our server sends its own as soon as the body is read.
+			body.proceed()
+		case response.StatusCode >= 200 || response.StatusCode == http.StatusSwitchingProtocols:
+			return response, nil
+		case r.ProtoAtLeast(1, 1):
+			sendInterim(w, response.StatusCode, response.Header)
+		}
+	}
+	return nil, errTooManyInterim
+}

@@ -1,0 +1,130 @@
+package ingress
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// continueWait is how long a body waits for 100 Continue from an app that may
+	// never send one.
+	continueWait = time.Second
+	// uploadGrace is how long a body that is no longer wanted has to stop by itself.
+	// Breaking off the read resets the client's connection, maybe before it has
+	// read the answer.
+	uploadGrace = 500 * time.Millisecond
+)
+
+// upload streams a request's body to the app while the response is read, since
+// an app may answer early, or as it reads. A nil upload is a body already sent.
+type upload struct {
+	w    http.ResponseWriter
+	r    *request
+	conn *conn
+
+	wanted  chan struct{}
+	want    func()
+	stopped chan struct{}
+	done    chan struct{}
+
+	read, sent atomic.Bool
+	readErr    atomic.Pointer[error]
+}
+
+func startUpload(w http.ResponseWriter, r *request, c *conn) *upload {
+	// HTTP/2 always is, and says so with an error.
+	_ = http.NewResponseController(w).EnableFullDuplex()
+	u := &upload{w: w, r: r, conn: c, wanted: make(chan struct{}), stopped: make(chan struct{}), done: make(chan struct{})}
+	u.want = sync.OnceFunc(func() { close(u.wanted) })
+	go u.run()
+	return u
+}
+
+func (u *upload) run() {
+	defer close(u.done)
+	if u.r.expectsContinue() {
+		select {
+		case <-u.wanted:
+		case <-time.After(continueWait):
+		case <-u.stopped:
+			return
+		}
+	}
+	// A failed write needs no report: the app's answer, or the lack of one, follows.
+	u.sent.Store(u.send() == nil)
+}
+
+func (u *upload) send() error {
+	buffer := buffers.Get().(*[bufferSize]byte)
+	defer buffers.Put(buffer)
+	// A chunk and its framing leave in one write.
+	wire := bufio.NewWriterSize(u.conn.stream, bufferSize+64)
+	var body io.Writer = wire
+	chunked := u.r.ContentLength < 0
+	if chunked {
+		body = httputil.NewChunkedWriter(wire)
+	}
+	for {
+		n, err := u.r.Body.Read(buffer[:])
+		ended := errors.Is(err, io.EOF)
+		if err != nil && !ended {
+			u.readErr.Store(&err)
+			u.conn.close()
+			return err
+		}
+		u.read.Store(ended)
+		_, _ = body.Write(buffer[:n]) // wire keeps an error for Flush
+		if ended && chunked {
+			_, _ = wire.WriteString("0\r\n")
+			_ = u.r.trailer().Write(wire)
+			_, _ = wire.WriteString("\r\n")
+		}
+		if err := wire.Flush(); err != nil || ended {
+			return err
+		}
+	}
+}
+
+// proceed lets a body go that waits for 100 Continue.
+func (u *upload) proceed() {
+	if u != nil {
+		u.want()
+	}
+}
+
+// wasRead reports whether the client has sent all of the body.
+func (u *upload) wasRead() bool { return u == nil || u.read.Load() }
+
+// wasSent reports whether the app has been sent all of the body.
+func (u *upload) wasSent() bool { return u == nil || u.sent.Load() }
+
+// blame returns the client's fault, if that is what caused err.
+func (u *upload) blame(err error) error {
+	if u != nil && u.readErr.Load() != nil {
+		return badBody(*u.readErr.Load())
+	}
+	return err
+}
+
+// stop ends the upload and waits for it: a body may not be read once its handler
+// has returned.
+func (u *upload) stop() {
+	close(u.stopped)
+	if !u.wasSent() {
+		u.conn.close()
+	}
+	select {
+	case <-u.done:
+	case <-time.After(uploadGrace):
+		if !u.wasRead() {
+			_ = http.NewResponseController(u.w).SetReadDeadline(time.Now())
+		}
+		<-u.done
+	}
+}
