@@ -1,0 +1,24 @@
+package daemon
+
+import (
+	"context"
+
+	"github.com/rouse-vm/rouse/controller"
+	"github.com/rouse-vm/rouse/ingress"
+)
+
+// localBackend gives the router the controller of its own process.
+type localBackend struct{ controller *controller.Controller }
+
+func (b localBackend) Route(ref string) (ingress.Route, error) {
+	route, err := b.controller.Route(ref)
+	return ingress.Route{ID: route.ID, Ports: route.Ports}, err
+}
+
+func (b localBackend) Admit(ctx context.Context, id string, wake bool) (ingress.Lease, error) {
+	lease, err := b.controller.Admit(ctx, id, wake)
+	if err != nil {
+		return nil, err
+	}
+	return lease, nil
+}

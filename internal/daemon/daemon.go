@@ -1,0 +1,178 @@
+// Package daemon wires the parts of roused together, and starts and stops them in order.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/redis/go-redis/v9"
+	redislog "github.com/redis/go-redis/v9/logging"
+
+	"github.com/rouse-vm/rouse/caddymodule"
+	"github.com/rouse-vm/rouse/controller"
+	"github.com/rouse-vm/rouse/controller/rest"
+	"github.com/rouse-vm/rouse/ignite"
+	"github.com/rouse-vm/rouse/ignite/image"
+	"github.com/rouse-vm/rouse/ingress"
+	"github.com/rouse-vm/rouse/internal/assets"
+	"github.com/rouse-vm/rouse/internal/datadir"
+	"github.com/rouse-vm/rouse/internal/locate"
+	"github.com/rouse-vm/rouse/internal/version"
+	"github.com/rouse-vm/rouse/ttl"
+)
+
+const (
+	// parkLimit bounds the draining and parking of all sandboxes at shutdown.
+	parkLimit = 5 * time.Minute
+	// lastWords is how long responses then have to reach their callers.
+	lastWords = 2 * time.Second
+)
+
+// daemon is what the steps of Run share.
+type daemon struct {
+	Options
+	log      *slog.Logger
+	site     site
+	dir      *datadir.Dir
+	registry *prometheus.Registry
+}
+
+// Run serves until ctx ends, and then parks every running sandbox with its memory.
+func Run(ctx context.Context, options Options, log *slog.Logger) (err error) {
+	d := &daemon{Options: options, log: log, registry: prometheus.NewRegistry()}
+	d.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+
+	// Flags that are wrong are refused before anything is written.
+	if err := options.check(); err != nil {
+		return err
+	}
+	if d.site, err = readSite(options); err != nil {
+		return err
+	}
+	redislog.Disable() // ttl reports an outage once, and not at every dial
+	var client *redis.Client
+	if options.Redis != "" {
+		if client, err = ttl.Connect(options.Redis); err != nil {
+			return fmt.Errorf("--redis: must be like redis://HOST:PORT/0 or unix:///PATH: %w", err)
+		}
+	}
+	apiListener, err := listen("--api", options.API)
+	if err != nil {
+		return err
+	}
+	defer apiListener.Close()
+	if err := d.site.reserve(options.Listen); err != nil {
+		return err
+	}
+
+	if d.dir, err = datadir.Open(options.Data); err != nil {
+		return fmt.Errorf("--data: %w", err)
+	}
+	defer d.dir.Close()
+	if client == nil {
+		private, err := ttl.StartPrivate(ctx, d.dir.Join("redis"), log)
+		if err != nil {
+			return err
+		}
+		defer private.Close()
+		client = private.Connect()
+	}
+	defer client.Close()
+
+	images, err := image.NewStore(d.dir.Join("images"), assets.BusyBox())
+	if err != nil {
+		return err
+	}
+	driver, err := d.newDriver(ctx, images)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, driver.Close()) }()
+	control, err := controller.New(ctx, controller.Config{
+		Dir: d.dir.Join("controller"), Driver: driver, Images: images,
+		Deadlines: ttl.New(client, d.dir.Installation, log),
+		Capacity:  options.Capacity, Cores: runtime.NumCPU(), PortURL: d.site.portURL,
+		Version: version.String(), Metrics: d.registry, Logger: log,
+	})
+	if err != nil {
+		return err
+	}
+	return d.serve(ctx, control, apiListener)
+}
+
+func (d *daemon) newDriver(ctx context.Context, images *image.Store) (*ignite.Driver, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	agent := filepath.Join(filepath.Dir(self), "rouse-guest")
+	if _, err := os.Stat(agent); err != nil {
+		return nil, fmt.Errorf("rouse-guest must be beside roused, as `make build` leaves it: %w", err)
+	}
+	return ignite.New(ctx, ignite.Config{
+		Dir: d.dir.Join("microvm"), Agent: agent, Kernel: d.Kernel, WarmCache: d.WarmCache, Images: images, Logger: d.log,
+	})
+}
+
+// serve opens the doors to a controller, and shuts it down when ctx ends.
+func (d *daemon) serve(ctx context.Context, control *controller.Controller, apiListener net.Listener) error {
+	router := ingress.New(ingress.Config{
+		Backend: localBackend{control}, Domain: d.site.domain, Token: d.dir.Token,
+		PortWait: time.Duration(d.PortWait), Metrics: d.registry, Logger: d.log,
+	})
+	front, err := caddymodule.Start(d.site.caddy, d.dir.Join("caddy"), router, d.log)
+	if err != nil {
+		return errors.Join(err, park(ctx, control))
+	}
+	if undo, err := locate.Publish(locate.Server{API: localURL(apiListener), TokenFile: d.dir.Join(datadir.TokenFile)}); err != nil {
+		d.log.Warn("rouse will need ROUSE_API and ROUSE_TOKEN to find this server", "error", err)
+	} else {
+		defer undo()
+	}
+
+	// The API starts last and stops first, so /healthz answers only while all is up.
+	server := &http.Server{
+		Handler: rest.New(rest.Config{
+			Controller: control, Token: d.dir.Token, Metrics: d.registry, Version: version.String(), Logger: d.log,
+		}),
+		ReadHeaderTimeout: time.Minute, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 256 << 10,
+		ErrorLog: slog.NewLogLogger(d.log.Handler(), slog.LevelWarn),
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(apiListener) }()
+	runs := control.Info(ctx).Runtime
+	d.log.Info("roused is ready", "sandboxes", d.site.pattern(), "api", localURL(apiListener), "data", d.dir.Join(""),
+		"accelerator", runs.Accelerator, "why", runs.Detail)
+
+	select {
+	case <-ctx.Done():
+	case err = <-failed:
+	}
+	d.log.Info("stopping: draining requests and parking sandboxes; a second signal leaves them running instead")
+	server.SetKeepAlivesEnabled(false)
+	_ = apiListener.Close()
+	err = errors.Join(err, front.Stop(), park(ctx, control))
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
+	defer cancel()
+	front.Drain(ctx)
+	if server.Shutdown(ctx) != nil {
+		_ = server.Close()
+	}
+	return err
+}
+
+func park(ctx context.Context, control *controller.Controller) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), parkLimit)
+	defer cancel()
+	return control.Shutdown(ctx)
+}
