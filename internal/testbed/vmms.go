@@ -1,0 +1,58 @@
+package testbed
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+// VMMs returns the process IDs of this server's VMMs, paused and orphaned ones too.
+// They are known by having a file of its data folder open.
+func (s *Server) VMMs() []int { return s.processes("qemu-system") }
+
+// Redis returns the process IDs of this server's private Redis.
+func (s *Server) Redis() []int { return s.processes("redis-server") }
+
+func (s *Server) processes(program string) []int {
+	var found []int
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		dir := filepath.Join("/proc", entry.Name())
+		if name, _ := os.ReadFile(filepath.Join(dir, "comm")); strings.HasPrefix(string(name), program) && s.hasDataOpen(dir) {
+			found = append(found, pid)
+		}
+	}
+	return found
+}
+
+func (s *Server) hasDataOpen(process string) bool {
+	root, err := filepath.EvalSymlinks(s.Root)
+	if err != nil {
+		return false
+	}
+	links, _ := filepath.Glob(filepath.Join(process, "fd", "*"))
+	for _, link := range links {
+		if path, _ := os.Readlink(link); strings.HasPrefix(path, root+"/") {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *Server) killVMMs() error {
+	return Poll(context.Background(), func() (bool, error) {
+		// One that is just starting still has the name of roused.
+		left := append(s.processes("roused"), s.VMMs()...)
+		for _, pid := range left {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
+		return len(left) == 0, nil
+	})
+}
