@@ -31,7 +31,7 @@ func (a *app) commands() []commandGroup {
 	return []commandGroup{
 		{"Sandboxes", []*cobra.Command{}},
 		{"Working inside a sandbox", []*cobra.Command{}},
-		{"Workspace", []*cobra.Command{}},
+		{"Workspace", []*cobra.Command{a.imageCommand()}},
 	}
 }
 

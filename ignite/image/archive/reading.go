@@ -15,7 +15,7 @@ import (
 
 // Limits of the indexes, manifests and configurations in one archive.
 const (
-	maxDocumentSize = 4 << 20
+	MaxDocumentSize = 4 << 20
 	maxDocuments    = 4096
 	maxDocumentsSum = 64 << 20
 )
@@ -53,8 +53,8 @@ func (r *reading) read(name string, digest v1.Hash) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	if size > maxDocumentSize {
-		return nil, api.Errorf(api.CodeTooLarge, "%.200q is over the limit of %d MiB for a manifest or configuration", name, maxDocumentSize>>20)
+	if size > MaxDocumentSize {
+		return nil, api.Errorf(api.CodeTooLarge, "%.200q is over the limit of %d MiB for a manifest or configuration", name, MaxDocumentSize>>20)
 	}
 	r.bytes += size
 	data := make([]byte, size)
