@@ -58,7 +58,8 @@ func ReadCaddyfile(path string) (*Config, error) {
 		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxCaddyfile>>20)
 	}
 	blocks, err := caddyfile.Parse(path, text)
-	if err != nil {
+	// An empty file gives a bare EOF, and is better refused for having no site.
+	if err != nil && len(text) > 0 {
 		return nil, err
 	}
 	adapted, warnings, err := httpcaddyfile.ServerType{}.Setup(blocks, map[string]any{"filename": path})

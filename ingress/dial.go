@@ -21,9 +21,9 @@ const (
 
 var errPortWait = errors.New("the wait for the port is over")
 
-// connect waits for a turn to dial, and then dials, unless by then reuse has a
-// connection. Its error is a *dialError.
-func (p *pool) connect(ctx context.Context, reuse func() *conn) (*conn, error) {
+// dial waits for a turn and connects, unless by then the caller has found another
+// connection: then it returns nil. Its error is a *dialError.
+func (p *pool) dial(ctx context.Context, found func() bool) (*guest.Stream, error) {
 	defer p.waiting.Add(-1)
 	if p.waiting.Add(1) > maxWaiting {
 		return nil, &dialError{api.Errorf(api.CodeTooManyHeld, "%d requests already wait for port %d", maxWaiting, p.port)}
@@ -37,12 +37,12 @@ func (p *pool) connect(ctx context.Context, reuse func() *conn) (*conn, error) {
 	case <-ctx.Done():
 		return nil, &dialError{context.Cause(ctx)}
 	}
-	if c := reuse(); c != nil {
-		return c, nil
+	if found() {
+		return nil, nil
 	}
 	stream, err := p.guest.Dial(ctx, p.port, time.Until(deadline))
 	if err != nil {
 		return nil, &dialError{err}
 	}
-	return newConn(stream.(*guest.Stream)), nil
+	return stream.(*guest.Stream), nil
 }

@@ -2,106 +2,113 @@ package ingress
 
 import (
 	"bytes"
-	"context"
+	"errors"
 	"io"
 	"maps"
-	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"strings"
-	"time"
+
+	"golang.org/x/net/http2"
 )
 
-// h2cIdleLimit can be long: HTTP/2 says which requests a closing connection took.
-const h2cIdleLimit = time.Minute
-
-// newH2CTransport returns a client of a pool's port. It sends a request again only
-// when the app has said that it did not take it.
-func newH2CTransport(p *pool) *http.Transport {
-	var protocols http.Protocols
-	protocols.SetUnencryptedHTTP2(true)
-	return &http.Transport{
-		Protocols:              &protocols,
-		DisableCompression:     true,
-		MaxResponseHeaderBytes: maxResponseHeader,
-		IdleConnTimeout:        h2cIdleLimit,
-		ExpectContinueTimeout:  continueWait,
-		HTTP2:                  &http.HTTP2Config{MaxReceiveBufferPerStream: 256 << 10, MaxReadFrameSize: 64 << 10},
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			c, err := p.connect(ctx, func() *conn { return nil })
-			if err != nil {
-				return nil, err
-			}
-			return c.stream, nil
-		},
-	}
-}
+// maxRefusals is how often an app may say that it did not take a request.
+const maxRefusals = 3
 
 // forwardH2C makes one exchange with an app that speaks cleartext HTTP/2.
 func forwardH2C(w http.ResponseWriter, r *request, pool *pool) error {
-	if r.streamed {
-		_ = http.NewResponseController(w).EnableFullDuplex()
-	}
-	response, err := pool.h2c().RoundTrip(h2cRequest(r))
-	if r.streamed && r.ProtoMajor == 1 {
-		// The transport may still be reading the body when we return.
-		w.Header().Set("Connection", "close")
-	}
+	response, body, err := exchangeH2C(w, r, pool)
+	defer body.stop()
+	body.beforeHead()
 	if err != nil {
-		return err
+		return body.blame(err)
 	}
 	defer response.Body.Close()
 	if response.StatusCode < 200 || response.StatusCode > 999 {
 		return errBadStatus
 	}
-	if len(response.Trailer) > 0 {
+	if r.ProtoMajor == 1 && len(response.Trailer) > 0 {
 		// HTTP/1 cannot carry both a length and a trailer.
 		delete(response.Header, "Content-Length")
 	}
 	sendHead(w, response)
 	return sendBody(w, response, func() {
 		// A gRPC error with no body has to stay a single frame.
-		if response.ContentLength != 0 {
+		if response.ContentLength != 0 || r.ProtoMajor == 1 {
 			flush(w)
 		}
 	})
 }
 
-func h2cRequest(r *request) *http.Request {
-	target := &url.URL{Scheme: "http", Host: "sandbox", Opaque: r.target}
+// exchangeH2C does not leave retries to http.Transport, which also makes them after
+// errors that can follow delivery.
+func exchangeH2C(w http.ResponseWriter, r *request, pool *pool) (*http.Response, *upload, error) {
+	for refusals := 0; ; refusals++ {
+		client, err := pool.reserveH2C(r.Context())
+		if err != nil {
+			return nil, nil, err
+		}
+		out, body := h2cRequest(w, r)
+		response, err := client.RoundTrip(out)
+		if err == nil || r.streamed || refusals == maxRefusals || !notTaken(err) {
+			return response, body, err
+		}
+	}
+}
+
+// notTaken reports whether HTTP/2 guarantees that the app did not act on a request,
+// as when it is retiring the connection. net/http exports neither of the two errors
+// that are known by their text.
+func notTaken(err error) bool {
+	reset, wasReset := errors.AsType[http2.StreamError](err)
+	return wasReset && reset.Code == http2.ErrCodeRefusedStream ||
+		err.Error() == "http2: Transport received Server's graceful shutdown GOAWAY" ||
+		err.Error() == "http2: client conn not usable"
+}
+
+// h2cRequest returns the request to send, and starts the upload of a streamed body.
+func h2cRequest(w http.ResponseWriter, r *request) (*http.Request, *upload) {
+	target := &url.URL{Opaque: r.target}
 	if strings.HasPrefix(r.target, "//") {
 		// As Opaque it would be read as a host.
-		target.Opaque, target.Path, target.RawPath, target.RawQuery = "", r.URL.Path, r.URL.RawPath, r.URL.RawQuery
+		*target = *r.URL
 	}
+	target.Scheme, target.Host = "http", "sandbox"
 	out := &http.Request{Method: r.Method, URL: target, Host: r.Host, Header: maps.Clone(r.header), ContentLength: r.ContentLength}
 	if _, named := out.Header["User-Agent"]; !named {
 		out.Header["User-Agent"] = nil // or net/http would add its own
 	}
-	switch {
-	case r.streamed:
-		out.Trailer = r.trailer()
-		out.Body = io.NopCloser(&trailingBody{r, out.Trailer})
-	case len(r.small) > 0:
-		out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(r.small)), nil }
-		out.Body, _ = out.GetBody()
+	if !r.streamed {
+		if len(r.small) > 0 {
+			out.Body = io.NopCloser(bytes.NewReader(r.small))
+		}
+		return out.WithContext(r.Context()), nil
 	}
-	return out.WithContext(r.Context())
+	to := &h2cSink{r: r, trailer: r.trailer()}
+	out.Body, to.pipe = io.Pipe()
+	out.Trailer = to.trailer
+	body := startUpload(w, r, to)
+	return out.WithContext(httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{Got100Continue: body.proceed})), body
 }
 
-// trailingBody is a client's body that fills in a trailer when it ends.
-type trailingBody struct {
-	from    *request
+// h2cSink feeds the body of a request that net/http is sending.
+type h2cSink struct {
+	r       *request
+	pipe    *io.PipeWriter
 	trailer http.Header
 }
 
-func (b *trailingBody) Read(p []byte) (int, error) {
-	n, err := b.from.Body.Read(p)
-	if err == io.EOF {
-		for name := range b.trailer {
-			b.trailer[name] = b.from.Trailer[name]
-		}
-	} else if err != nil {
-		err = badBody(err)
+func (s *h2cSink) send(piece []byte, last bool) error {
+	// Even an empty write waits for a reader, so the head has gone before the
+	// trailer that it names is changed.
+	if _, err := s.pipe.Write(piece); err != nil || !last {
+		return err
 	}
-	return n, err
+	for name := range s.trailer {
+		s.trailer[name] = s.r.Trailer[name]
+	}
+	return s.pipe.Close()
 }
+
+func (s *h2cSink) abort() { s.pipe.CloseWithError(io.ErrUnexpectedEOF) }

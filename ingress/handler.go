@@ -7,6 +7,7 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -138,9 +139,9 @@ func (h *Handler) forward(w http.ResponseWriter, r *request, lease Lease, port a
 	return forwardHTTP1(w, r, pool)
 }
 
-// stoppedBeforeDelivery reports whether a park, or the guest's end, came before
-// any of the request was sent. Only then may it be held again.
+// stoppedBeforeDelivery reports whether a park, the guest's end or the app's close
+// came before any of the request was sent. Only then may it be held again.
 func stoppedBeforeDelivery(err error) bool {
 	_, undelivered := errors.AsType[*dialError](err)
-	return undelivered && errors.Is(err, channel.ErrEnded)
+	return undelivered && (errors.Is(err, channel.ErrEnded) || errors.Is(err, io.ErrClosedPipe))
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"net/http/httputil"
 	"sync"
 )
 
@@ -42,14 +43,11 @@ func forwardHTTP1(w http.ResponseWriter, r *request, pool *pool) error {
 	}
 	var body *upload
 	if r.streamed {
-		body = startUpload(w, r, c)
-		defer body.stop()
+		body = startUpload(w, r, &http1Sink{r: r, conn: c})
 	}
+	defer body.stop()
 	response, err := readResponse(w, r, pool, c, body) //nolint:bodyclose // Close would read to the end; the connection is closed instead.
-	if !body.wasRead() && r.ProtoMajor == 1 {
-		// What is left of the body must not be read as the client's next request.
-		w.Header().Set("Connection", "close")
-	}
+	body.beforeHead()
 	if err != nil {
 		return body.blame(err)
 	}
@@ -83,6 +81,32 @@ func sendRequest(c *conn, r *request) error {
 	}
 	return err
 }
+
+// http1Sink frames a streamed body as the head that was sent says.
+type http1Sink struct {
+	r     *request
+	conn  *conn
+	chunk bytes.Buffer
+}
+
+func (s *http1Sink) send(piece []byte, last bool) error {
+	if s.r.ContentLength < 0 {
+		// A chunk and its framing leave in one write.
+		s.chunk.Reset()
+		chunks := httputil.NewChunkedWriter(&s.chunk)
+		_, _ = chunks.Write(piece)
+		if last {
+			_ = chunks.Close()
+			_ = s.r.trailer().Write(&s.chunk)
+			s.chunk.WriteString("\r\n")
+		}
+		piece = s.chunk.Bytes()
+	}
+	_, err := s.conn.stream.Write(piece)
+	return err
+}
+
+func (s *http1Sink) abort() { s.conn.close() }
 
 // readResponse reads up to the final response's body, and passes on interim ones.
 func readResponse(w http.ResponseWriter, r *request, pool *pool, c *conn, body *upload) (*http.Response, error) {

@@ -2,7 +2,6 @@ package ingress
 
 import (
 	"context"
-	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -28,7 +27,7 @@ type pool struct {
 	portWait time.Duration
 	dials    chan struct{}
 	waiting  atomic.Int32
-	h2c      func() *http.Transport
+	h2c      h2cConns
 
 	mu   sync.Mutex
 	idle []*conn // oldest first
@@ -45,7 +44,6 @@ type pool struct {
 
 func newPool(key poolKey, portWait time.Duration) *pool {
 	p := &pool{poolKey: key, portWait: portWait, dials: make(chan struct{}, maxDials), probation: patience}
-	p.h2c = sync.OnceValue(func() *http.Transport { return newH2CTransport(p) })
 	p.sweeper = time.AfterFunc(idleLimit, p.sweep)
 	return p
 }
@@ -56,11 +54,13 @@ func (p *pool) take(ctx context.Context) (*conn, error) {
 		return c, nil
 	}
 	p.addUnanswered(1)
-	c, err := p.connect(ctx, p.takeIdle)
-	if err != nil || c.answered {
+	var kept *conn
+	stream, err := p.dial(ctx, func() bool { kept = p.takeIdle(); return kept != nil })
+	if stream == nil {
 		p.addUnanswered(-1)
+		return kept, err
 	}
-	return c, err
+	return newConn(stream), nil
 }
 
 // takeIdle prefers the newest connection, so that spare ones expire.

@@ -1,11 +1,9 @@
 package ingress
 
 import (
-	"bufio"
 	"errors"
 	"io"
 	"net/http"
-	"net/http/httputil"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,12 +19,20 @@ const (
 	uploadGrace = 500 * time.Millisecond
 )
 
+// sink is where a streamed body goes.
+type sink interface {
+	// send passes on a piece. After the last, the request's trailer has its values.
+	send(piece []byte, last bool) error
+	// abort makes a send fail, and shows the app that the body is not whole.
+	abort()
+}
+
 // upload streams a request's body to the app while the response is read, since
 // an app may answer early, or as it reads. A nil upload is a body already sent.
 type upload struct {
-	w    http.ResponseWriter
-	r    *request
-	conn *conn
+	w  http.ResponseWriter
+	r  *request
+	to sink
 
 	wanted  chan struct{}
 	want    func()
@@ -37,10 +43,9 @@ type upload struct {
 	readErr    atomic.Pointer[error]
 }
 
-func startUpload(w http.ResponseWriter, r *request, c *conn) *upload {
-	// HTTP/2 always is, and says so with an error.
+func startUpload(w http.ResponseWriter, r *request, to sink) *upload {
 	_ = http.NewResponseController(w).EnableFullDuplex()
-	u := &upload{w: w, r: r, conn: c, wanted: make(chan struct{}), stopped: make(chan struct{}), done: make(chan struct{})}
+	u := &upload{w: w, r: r, to: to, wanted: make(chan struct{}), stopped: make(chan struct{}), done: make(chan struct{})}
 	u.want = sync.OnceFunc(func() { close(u.wanted) })
 	go u.run()
 	return u
@@ -63,29 +68,16 @@ func (u *upload) run() {
 func (u *upload) send() error {
 	buffer := buffers.Get().(*[bufferSize]byte)
 	defer buffers.Put(buffer)
-	// A chunk and its framing leave in one write.
-	wire := bufio.NewWriterSize(u.conn.stream, bufferSize+64)
-	var body io.Writer = wire
-	chunked := u.r.ContentLength < 0
-	if chunked {
-		body = httputil.NewChunkedWriter(wire)
-	}
 	for {
 		n, err := u.r.Body.Read(buffer[:])
 		ended := errors.Is(err, io.EOF)
 		if err != nil && !ended {
 			u.readErr.Store(&err)
-			u.conn.close()
+			u.to.abort()
 			return err
 		}
 		u.read.Store(ended)
-		_, _ = body.Write(buffer[:n]) // wire keeps an error for Flush
-		if ended && chunked {
-			_, _ = wire.WriteString("0\r\n")
-			_ = u.r.trailer().Write(wire)
-			_, _ = wire.WriteString("\r\n")
-		}
-		if err := wire.Flush(); err != nil || ended {
+		if err := u.to.send(buffer[:n], ended); err != nil || ended {
 			return err
 		}
 	}
@@ -104,6 +96,14 @@ func (u *upload) wasRead() bool { return u == nil || u.read.Load() }
 // wasSent reports whether the app has been sent all of the body.
 func (u *upload) wasSent() bool { return u == nil || u.sent.Load() }
 
+// beforeHead is called before any status is sent. What is left of the body must not
+// then be read as the client's next request.
+func (u *upload) beforeHead() {
+	if !u.wasRead() && u.r.ProtoMajor == 1 {
+		u.w.Header().Set("Connection", "close")
+	}
+}
+
 // blame returns the client's fault, if that is what caused err.
 func (u *upload) blame(err error) error {
 	if u != nil && u.readErr.Load() != nil {
@@ -115,9 +115,16 @@ func (u *upload) blame(err error) error {
 // stop ends the upload and waits for it: a body may not be read once its handler
 // has returned.
 func (u *upload) stop() {
+	if u == nil {
+		return
+	}
 	close(u.stopped)
+	if u.r.ProtoMajor > 1 {
+		// This ends a read at once, and costs only this one stream.
+		_ = u.r.Body.Close()
+	}
 	if !u.wasSent() {
-		u.conn.close()
+		u.to.abort()
 	}
 	select {
 	case <-u.done:

@@ -97,7 +97,6 @@ func Run(ctx context.Context, options Options, log *slog.Logger) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, driver.Close()) }()
 	control, err := controller.New(ctx, controller.Config{
 		Dir: d.dir.Join("controller"), Driver: driver, Images: images,
 		Deadlines: ttl.New(client, d.dir.Installation, log),
@@ -105,7 +104,7 @@ func Run(ctx context.Context, options Options, log *slog.Logger) (err error) {
 		Version: version.String(), Metrics: d.registry, Logger: log,
 	})
 	if err != nil {
-		return err
+		return errors.Join(err, driver.Close())
 	}
 	return d.serve(ctx, control, apiListener)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"os"
 	"runtime"
 	"strings"
 	"syscall"
@@ -78,6 +79,9 @@ func (o *Options) check() error {
 		return fmt.Errorf("--capacity-memory: must be at least %s, not %s", minMemory, o.Capacity.Memory)
 	case o.PortWait <= 0 || o.PortWait > maxPortWait:
 		return fmt.Errorf("--port-wait: must be above zero and at most %s, not %s", maxPortWait, o.PortWait)
+	}
+	if _, err := os.Stat(o.Kernel); err != nil {
+		return fmt.Errorf("--kernel: %w; `make setup` provides the default one", err)
 	}
 	return nil
 }
