@@ -25,6 +25,7 @@ const (
 	CodeRemoved            Code = "sandboxRemoved"
 	CodeEgressNotPermitted Code = "SandboxEgressNotPermitted"
 	CodeTooLarge           Code = "tooLarge"
+	CodeDiskFull           Code = "diskFull"
 	CodeInternal           Code = "internal"
 	CodeBootFailed         Code = "bootFailed"
 	CodePortNotListening   Code = "portNotListening"
@@ -41,7 +42,7 @@ func Codes() []Code {
 	return []Code{
 		CodeInvalid, CodeUnauthorized, CodePolicyViolation, CodeNotFound, CodeMethodNotAllowed, CodeAlreadyExists,
 		CodeOperationInFlight, CodeWrongStatus, CodeSecretsStale, CodeHoldsSecrets, CodeInUse, CodeRemoved,
-		CodeEgressNotPermitted, CodeTooLarge, CodeInternal, CodeBootFailed, CodePortNotListening, CodeGuestError,
+		CodeEgressNotPermitted, CodeTooLarge, CodeDiskFull, CodeInternal, CodeBootFailed, CodePortNotListening, CodeGuestError,
 		CodeWorkspaceFull, CodeParked, CodeTooManyHeld, CodeUnavailable, CodeTimeout,
 	}
 }
@@ -67,6 +68,8 @@ func (c Code) HTTPStatus() int {
 		return http.StatusPreconditionFailed
 	case CodeTooLarge:
 		return http.StatusRequestEntityTooLarge
+	case CodeDiskFull:
+		return http.StatusInsufficientStorage
 	case CodeBootFailed, CodePortNotListening, CodeGuestError:
 		return http.StatusBadGateway
 	case CodeWorkspaceFull, CodeParked, CodeTooManyHeld, CodeUnavailable:

@@ -30,7 +30,7 @@ type app struct {
 func (a *app) commands() []commandGroup {
 	return []commandGroup{
 		{"Sandboxes", []*cobra.Command{}},
-		{"Working inside a sandbox", []*cobra.Command{}},
+		{"Working inside a sandbox", []*cobra.Command{a.cpCommand(), a.fileCommand()}},
 		{"Workspace", []*cobra.Command{a.imageCommand()}},
 	}
 }

@@ -42,8 +42,18 @@ func (u *unpacker) enter(name string, header *tar.Header) error {
 			return err
 		}
 	}
-	if header != nil {
-		u.open[len(u.open)-1].header = header
+	if header == nil {
+		return nil
+	}
+	u.open[len(u.open)-1].header = header
+	if f := u.top(); f.made && u.owner == nil && header.Mode&0o055 != 0o055 {
+		// A private folder is closed to others before it is filled. The archive can
+		// only take away from what the umask left.
+		info, err := f.root.Stat(".")
+		if err != nil {
+			return err
+		}
+		return f.root.Chmod(".", info.Mode()&(fs.FileMode(header.Mode).Perm()|0o700|fs.ModeSetgid))
 	}
 	return nil
 }
@@ -97,14 +107,8 @@ func (u *unpacker) finish(f folder) error {
 	if u.whole {
 		return restoreMetadata(u.pathOf(f, "."), f.header)
 	}
-	mode := f.header.FileInfo().Mode() & (fs.ModePerm | fs.ModeSticky)
-	if u.owner == nil {
-		// What the umask left of 0755 is the most that the archive can ask for.
-		info, err := f.root.Stat(".")
-		if err != nil {
-			return err
-		}
-		mode = info.Mode() & (mode | 0o700 | fs.ModeSetgid)
+	if err := f.root.Chtimes(".", time.Time{}, f.header.ModTime); err != nil || u.owner == nil {
+		return err
 	}
-	return cmp.Or(f.root.Chtimes(".", time.Time{}, f.header.ModTime), f.root.Chmod(".", mode))
+	return f.root.Chmod(".", f.header.FileInfo().Mode()&(fs.ModePerm|fs.ModeSticky))
 }

@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 )
@@ -63,28 +62,29 @@ func Mkdir(path string, perm fs.FileMode, owner *Owner) error {
 	return nil
 }
 
-// MakeParents makes the missing folders above path. undo removes those of them
-// that are still empty.
-func MakeParents(path string, owner *Owner) (undo func(), err error) {
-	var made []string
-	undo = func() {
-		for _, dir := range slices.Backward(made) {
-			_ = syscall.Rmdir(dir)
-		}
+// WithParents calls create, and if wanted first makes the missing folders above
+// path. After a failure it removes those of them that are still empty.
+func WithParents(path string, wanted bool, owner *Owner, create func() error) (err error) {
+	if !wanted {
+		return create()
 	}
 	if path, err = realPath(path); err != nil {
-		return nil, err
+		return err
 	}
 	for i := 1; i < len(path); i++ {
 		if path[i] != '/' {
 			continue
 		}
-		if err := Mkdir(path[:i], 0o755, owner); err == nil {
-			made = append(made, path[:i])
-		} else if !errors.Is(err, fs.ErrExist) {
-			undo()
-			return nil, err
+		if err := Mkdir(path[:i], 0o755, owner); errors.Is(err, fs.ErrExist) {
+			continue
+		} else if err != nil {
+			return err
 		}
+		defer func() {
+			if err != nil {
+				_ = syscall.Rmdir(path[:i])
+			}
+		}()
 	}
-	return undo, nil
+	return create()
 }

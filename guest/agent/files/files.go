@@ -132,8 +132,8 @@ func remove(request protocol.Remove) (protocol.None, error) {
 }
 
 func (u user) mkdir(request protocol.Mkdir) (protocol.FileInfo, error) {
-	path := string(request.Path)
-	err := u.withParents(path, request.Parents, func(owner *tree.Owner) error { return tree.Mkdir(path, request.Perm, owner) })
+	path, owner := string(request.Path), u.owner()
+	err := tree.WithParents(path, request.Parents, owner, func() error { return tree.Mkdir(path, request.Perm, owner) })
 	if request.Parents && errors.Is(err, fs.ErrExist) {
 		if info, statErr := os.Stat(path); statErr == nil && info.IsDir() {
 			return describe(path, info), nil
@@ -146,23 +146,6 @@ func (u user) mkdir(request protocol.Mkdir) (protocol.FileInfo, error) {
 		return protocol.FileInfo{}, err
 	}
 	return stat(protocol.Stat{Path: request.Path})
-}
-
-// withParents makes the folders above path if that is wanted, and takes them
-// back if create fails.
-func (u user) withParents(path string, wanted bool, create func(*tree.Owner) error) error {
-	owner := u.owner()
-	if !wanted {
-		return create(owner)
-	}
-	undo, err := tree.MakeParents(path, owner)
-	if err != nil {
-		return err
-	}
-	if err = create(owner); err != nil {
-		undo()
-	}
-	return err
 }
 
 func syncFolder(path string) error {

@@ -55,8 +55,8 @@ func (a *accepting) Read(p []byte) (int, error) {
 }
 
 func (u user) write(request protocol.Write, stream *channel.Stream) error {
-	path := string(request.Path)
-	return u.withParents(path, request.Parents, func(owner *tree.Owner) error {
+	path, owner := string(request.Path), u.owner()
+	return tree.WithParents(path, request.Parents, owner, func() error {
 		info, err := tree.WriteFile(path, &accepting{stream: stream}, tree.File{Perm: request.Perm, Owner: owner, Modified: request.Modified})
 		if err != nil {
 			return err
@@ -70,8 +70,8 @@ func pack(path protocol.Path, stream *channel.Stream) error {
 }
 
 func (u user) unpack(request protocol.Unpack, stream *channel.Stream) error {
-	path := string(request.Path)
-	return u.withParents(path, request.Parents, func(owner *tree.Owner) error {
+	path, owner := string(request.Path), u.owner()
+	return tree.WithParents(path, request.Parents, owner, func() error {
 		summary, err := tree.Unpack(&accepting{stream: stream}, path, owner)
 		if err == nil {
 			err = syncFileSystem(path)
