@@ -25,3 +25,6 @@ const (
 	CallSync    Call = 5 // nothing -> nothing
 	CallUnmount Call = 6 // nothing -> nothing
 )
+
+// ModulesDir is where the initramfs holds the kernel modules that the agent loads.
+const ModulesDir = "/modules"

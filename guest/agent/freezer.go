@@ -1,0 +1,53 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// freezer stops and continues the cgroup that holds all of the user's processes.
+type freezer struct {
+	control, events int
+}
+
+func openFreezer() (*freezer, error) {
+	control, err := unix.Open(cgroupDir+"/cgroup.freeze", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	events, err2 := unix.Open(cgroupDir+"/cgroup.events", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err := errors.Join(err, err2); err != nil {
+		return nil, fmt.Errorf("open the cgroup freezer: %w", err)
+	}
+	return &freezer{control, events}, nil
+}
+
+// freeze returns once every process has stopped.
+func (f *freezer) freeze(ctx context.Context) error {
+	if _, err := rawWrite(f.control, []byte("1")); err != nil {
+		return fmt.Errorf("freeze: %w", err)
+	}
+	// The kernel signals cgroup.events at most every 10 ms, and most freezes are
+	// quicker than that, so this looks again without waiting for the signal.
+	var events [64]byte
+	for pause := 200 * time.Microsecond; ctx.Err() == nil; pause = min(2*pause, 20*time.Millisecond) {
+		n, err := unix.Pread(f.events, events[:], 0)
+		if err != nil {
+			return fmt.Errorf("freeze: %w", err)
+		}
+		if bytes.Contains(events[:n], []byte("frozen 1")) {
+			return nil
+		}
+		time.Sleep(pause)
+	}
+	return ctx.Err()
+}
+
+func (f *freezer) thaw() error {
+	if _, err := rawWrite(f.control, []byte("0")); err != nil {
+		return fmt.Errorf("thaw: %w", err)
+	}
+	return nil
+}
