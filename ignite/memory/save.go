@@ -1,0 +1,117 @@
+package memory
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/rouse-vm/rouse/internal/sparse"
+)
+
+// maxDelta bounds the pages that a wake must load before the guest runs.
+const maxDelta = 32 << 20
+
+// Save writes a paused guest's memory to the image in its own folder, along
+// with state. It syncs nothing, and the image is not valid until it has returned.
+func Save(ctx context.Context, dir string, ram RAM, state []byte) error {
+	s := saver{dir: dir, delta: Delta{State: state, memorySize: ram.size}}
+	if err := s.openBase(); err != nil {
+		return err
+	}
+	defer func() { _ = s.base.Close() }()
+	if err := ram.eachChanged(func(runs []run, pages []byte) error { return s.add(ctx, runs, pages) }); err != nil {
+		return err
+	}
+	path := filepath.Join(dir, deltaFile)
+	if err := os.RemoveAll(path); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(s.delta.writeTo(file), file.Close())
+}
+
+// saver gathers the pages that differ from the base in a delta, and empties that
+// into the base whenever the base is the folder's own.
+type saver struct {
+	dir     string
+	base    *os.File
+	own     bool
+	delta   Delta
+	scratch []byte
+}
+
+func (s *saver) openBase() error {
+	path := filepath.Join(s.dir, baseFile)
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	flags := os.O_RDONLY
+	if s.own = isOwn(info); s.own {
+		flags = os.O_RDWR
+	}
+	s.base, err = os.OpenFile(path, flags, 0)
+	return err
+}
+
+func (s *saver) add(ctx context.Context, runs []run, pages []byte) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if len(s.scratch) < len(pages) {
+		s.scratch = make([]byte, len(pages))
+	}
+	for _, r := range runs {
+		old := s.scratch[:r.size()]
+		if _, err := s.base.ReadAt(old, r.offset()); err != nil {
+			return err
+		}
+		for i := range r.count {
+			if page := pages[:pageSize]; !bytes.Equal(page, old[:pageSize]) {
+				s.delta.runs, s.delta.pages = extend(s.delta.runs, r.first+i), append(s.delta.pages, page...)
+			}
+			pages, old = pages[pageSize:], old[pageSize:]
+		}
+	}
+	if !s.own && len(s.delta.pages) > maxDelta {
+		if err := s.copyBase(ctx); err != nil {
+			return err
+		}
+	}
+	if s.own {
+		return s.patchBase()
+	}
+	return nil
+}
+
+// copyBase replaces a shared base with a copy that is the folder's own.
+func (s *saver) copyBase(ctx context.Context) error {
+	path, temp := filepath.Join(s.dir, baseFile), filepath.Join(s.dir, tempFile)
+	if err := os.RemoveAll(temp); err != nil {
+		return err
+	}
+	if err := sparse.Copy(ctx, path, temp); err != nil {
+		return err
+	}
+	if err := errors.Join(os.Rename(temp, path), s.base.Close()); err != nil {
+		return err
+	}
+	return s.openBase()
+}
+
+func (s *saver) patchBase() error {
+	pages := s.delta.pages
+	for _, r := range s.delta.runs {
+		if _, err := s.base.WriteAt(pages[:r.size()], r.offset()); err != nil {
+			return err
+		}
+		pages = pages[r.size():]
+	}
+	s.delta.runs, s.delta.pages = s.delta.runs[:0], s.delta.pages[:0]
+	return nil
+}

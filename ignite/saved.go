@@ -1,0 +1,100 @@
+package ignite
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rouse-vm/rouse/ignite/memory"
+	"github.com/rouse-vm/rouse/ignite/qmp"
+	"github.com/rouse-vm/rouse/ignite/vmm"
+)
+
+// stepTime bounds one command to a VMM. Pausing waits for the disk's writes.
+const stepTime = 60 * time.Second
+
+// origin is what a guest was booted as. It goes wherever its memory goes.
+type origin struct {
+	Hardware    vmm.Hardware `json:"hardware"`
+	Host        host         `json:"host"`
+	ImageDigest string       `json:"image_digest"`
+}
+
+// saved is what a memory image holds besides pages. It is a stored format.
+type saved struct {
+	origin
+	// Clean is whether the channel had ended between frames.
+	Clean   bool   `json:"clean"`
+	Devices []byte `json:"devices"`
+}
+
+// save writes the memory image of a paused guest to its own folder, unsynced.
+func save(ctx context.Context, v *vmm.VMM, f folder, o origin, clean bool) error {
+	stepCtx, cancel := context.WithTimeout(ctx, stepTime)
+	defer cancel()
+	devices, err := v.SaveDevices(stepCtx)
+	if err != nil {
+		return err
+	}
+	state, err := json.Marshal(saved{o, clean, devices})
+	if err != nil {
+		return err
+	}
+	return memory.Save(ctx, string(f), v.RAM, state)
+}
+
+// load spawns a VMM and loads a folder's memory image into it, paused. The error
+// wraps memory.ErrUnusable only if the image is at fault.
+func (d *Driver) load(ctx context.Context, f folder, want origin) (*vmm.VMM, saved, error) {
+	var s saved
+	delta, err := memory.Read(string(f), want.Hardware.RAM())
+	if err != nil {
+		return nil, s, err
+	}
+	if err = json.Unmarshal(delta.State, &s); err == nil {
+		err = d.host.canResume(s.Hardware, s.Host)
+	}
+	if err == nil && (s.ImageDigest != want.ImageDigest || s.Hardware.CPUs != want.Hardware.CPUs) {
+		err = errors.New("it is of another image or number of CPUs")
+	}
+	if err != nil {
+		return nil, s, fmt.Errorf("%w: %w", memory.ErrUnusable, err)
+	}
+
+	v, err := d.spawn(ctx, f, s.origin, vmm.Config{Disk: f.disk(), Devices: s.Devices})
+	if err != nil {
+		return nil, s, err
+	}
+	if err = delta.Apply(v.RAM); err == nil {
+		err = v.LoadDevices(ctx)
+	}
+	if err != nil {
+		v.Close()
+		if _, refused := errors.AsType[*qmp.Error](err); refused {
+			err = fmt.Errorf("%w: this VMM cannot load it: %s", memory.ErrUnusable, v.Complaint())
+		}
+		return nil, s, err
+	}
+	return v, s, nil
+}
+
+// spawn completes config, and returns a VMM that takes commands.
+func (d *Driver) spawn(ctx context.Context, f folder, o origin, config vmm.Config) (v *vmm.VMM, err error) {
+	config.Hardware, config.QEMU, config.Launcher, config.Dir = o.Hardware, d.qemu, d.launcher, string(f)
+	if config.Image, err = d.images.Path(o.ImageDigest); err != nil {
+		return nil, err
+	}
+	if v, err = vmm.Spawn(ctx, config); err != nil {
+		return nil, err
+	}
+	if err := v.Ready(ctx, o.Hardware); err != nil {
+		v.Close()
+		if complaint := v.Complaint(); complaint != "" {
+			err = errors.New(complaint)
+		}
+		return nil, fmt.Errorf("the VMM did not start: %w", err)
+	}
+	return v, nil
+}

@@ -1,0 +1,144 @@
+package vmm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/rouse-vm/rouse/ignite/jail"
+	"github.com/rouse-vm/rouse/ignite/memory"
+	"github.com/rouse-vm/rouse/internal/unixsock"
+)
+
+// The VMM's descriptors. Descriptor 0 is the base of its memory.
+const (
+	lockFD = 3 + iota
+	controlFD
+	channelFD
+	imageFD
+	diskFD
+	devicesFD
+	kernelFD
+	initramfsFD
+)
+
+func fdPath(fd int) string { return fmt.Sprintf("/dev/fdset/%d", fd) }
+
+// Config describes a VMM to spawn.
+type Config struct {
+	Hardware
+	// QEMU is the program's path, and Launcher the open program that calls jail.Enter.
+	QEMU     string
+	Launcher *os.File
+	// Dir is the VMM's folder. It holds the base of the guest's memory.
+	Dir string
+	// Image is the read-only disk, and Disk the writable one.
+	Image, Disk string
+	// Devices is the state for LoadDevices, and Boot what to boot instead.
+	Devices []byte
+	Boot    *Boot
+}
+
+// Boot is a kernel to start.
+type Boot struct {
+	Kernel    string
+	Initramfs []byte
+	Args      string
+}
+
+// Spawn starts a VMM with its guest paused, and does not wait for it to be Ready.
+func Spawn(ctx context.Context, config Config) (*VMM, error) {
+	var files fileList
+	defer files.close()
+	files.add(memory.OpenBase(config.Dir))
+	files.add(os.OpenFile(filepath.Join(config.Dir, lockFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600))
+	files.add(listen(filepath.Join(config.Dir, controlSocket)))
+	files.add(listen(filepath.Join(config.Dir, channelSocket)))
+	files.add(os.Open(config.Image))
+	files.add(os.OpenFile(config.Disk, os.O_RDWR, 0))
+	files.add(readOnlyMemoryFile(config.Devices))
+	spec := jail.Spec{Args: config.args(), LockFD: lockFD, KVM: config.KVM, MaxFileSize: DiskSize}
+	if boot := config.Boot; boot != nil {
+		files.add(os.Open(boot.Kernel))
+		files.add(readOnlyMemoryFile(boot.Initramfs))
+		spec.Copies = []jail.Copy{{FD: kernelFD, Path: "/kernel"}, {FD: initramfsFD, Path: "/initramfs"}}
+		spec.Args = append(spec.Args, "-kernel", "/kernel", "-initrd", "/initramfs", "-append", boot.Args)
+	}
+	if files.err != nil {
+		return nil, files.err
+	}
+	cmd, err := jail.Command(config.Launcher, spec, files.open[1:])
+	if err != nil {
+		return nil, err
+	}
+	cmd.Stdin = files.open[0]
+	p, err := startProcess(cmd)
+	if err != nil {
+		return nil, fmt.Errorf("start a confined VMM, which needs user namespaces: %w", err)
+	}
+	v := &VMM{process: p, dir: config.Dir}
+	if err := v.dial(ctx); err != nil {
+		v.Close()
+		return nil, err
+	}
+	return v, nil
+}
+
+func (c Config) args() []string {
+	args := []string{
+		c.QEMU, "-S",
+		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
+		"-chardev", fmt.Sprintf("socket,id=control,server=on,wait=off,fd=%d", controlFD), "-mon", "control,mode=control",
+		// The jail turns this path into descriptor 0.
+		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%d,share=off,mem-path=/memory", c.RAM()),
+		"-machine", "memory-backend=ram",
+		// Saved devices come without this section.
+		"-global", "migration.send-configuration=off",
+	}
+	for _, fd := range []int{imageFD, diskFD, devicesFD} {
+		args = append(args, "-add-fd", fmt.Sprintf("fd=%d,set=%d", fd, fd))
+	}
+	// QEMU waits for our connection, so a guest that is loaded finds its port
+	// connected, as it left it, and has no hang-up to handle.
+	channel := fmt.Sprintf("wait=on,fd=%d", channelFD)
+	return append(args, c.Args(Files{Image: fdPath(imageFD), Disk: fdPath(diskFD), Channel: channel})...)
+}
+
+// fileList gathers files in the order of their descriptors, and the errors in opening them.
+type fileList struct {
+	open []*os.File
+	err  error
+}
+
+func (l *fileList) add(file *os.File, err error) {
+	l.open, l.err = append(l.open, file), errors.Join(l.err, err)
+}
+
+func (l *fileList) close() {
+	for _, file := range l.open {
+		_ = file.Close()
+	}
+}
+
+func listen(path string) (*os.File, error) {
+	if err := os.RemoveAll(path); err != nil {
+		return nil, err
+	}
+	listener, err := unixsock.Listen(path)
+	if err != nil {
+		return nil, err
+	}
+	defer listener.Close()
+	return listener.File()
+}
+
+func readOnlyMemoryFile(data []byte) (*os.File, error) {
+	file, err := memoryFile(data)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return reopen(file, os.O_RDONLY)
+}

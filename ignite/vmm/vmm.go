@@ -1,0 +1,165 @@
+// Package vmm runs one confined QEMU, and finds it again after a crash of ours.
+//
+// A VMM's folder holds the sockets that it listens on, and the file that it
+// locks for as long as it lives.
+package vmm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rouse-vm/rouse/ignite/memory"
+	"github.com/rouse-vm/rouse/ignite/qmp"
+	"github.com/rouse-vm/rouse/internal/unixsock"
+)
+
+const (
+	lockFile      = "vmm.lock"
+	controlSocket = "control.sock"
+	channelSocket = "channel.sock"
+
+	// maxDeviceState is far above the state of any machine that we make.
+	maxDeviceState = 16 << 20
+)
+
+// VMM is a live QEMU.
+type VMM struct {
+	*process
+	// Control is its monitor.
+	Control *qmp.Client
+	// Pipe is the host's end of the channel to the guest.
+	Pipe *net.UnixConn
+	// RAM is the guest's memory.
+	RAM memory.RAM
+
+	dir string
+}
+
+// Adopt takes over the VMM that lives in dir. It returns nil if none does.
+func Adopt(ctx context.Context, dir string, hardware Hardware) (*VMM, error) {
+	p, err := findProcess(filepath.Join(dir, lockFile))
+	if p == nil {
+		return nil, err
+	}
+	v := &VMM{process: p, dir: dir}
+	if err = v.dial(ctx); err == nil {
+		err = v.Ready(ctx, hardware)
+	}
+	if err != nil {
+		v.Close()
+		return nil, err
+	}
+	return v, nil
+}
+
+// Evict ends the VMM that lives in dir, if one does.
+func Evict(dir string) error {
+	p, err := findProcess(filepath.Join(dir, lockFile))
+	if p != nil {
+		p.Kill()
+	}
+	return err
+}
+
+func (v *VMM) dial(ctx context.Context) error {
+	control, err := unixsock.Dial(ctx, filepath.Join(v.dir, controlSocket))
+	if err != nil {
+		return err
+	}
+	v.Control = qmp.New(control)
+	return v.Redial(ctx)
+}
+
+// Redial replaces Pipe, after the last one was closed.
+func (v *VMM) Redial(ctx context.Context) error {
+	pipe, err := unixsock.Dial(ctx, filepath.Join(v.dir, channelSocket))
+	if err == nil {
+		v.Pipe = pipe
+	}
+	return err
+}
+
+// Ready waits until the VMM takes commands.
+func (v *VMM) Ready(ctx context.Context, hardware Hardware) (err error) {
+	if err = v.Control.Greet(ctx); err == nil {
+		v.RAM, err = memory.Find(v.pid, hardware.RAM())
+	}
+	return err
+}
+
+// SaveDevices returns the state of a paused guest, all but its memory.
+func (v *VMM) SaveDevices(ctx context.Context) ([]byte, error) {
+	file, err := memoryFile(nil)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	// QEMU holds on to a lent file until the guest next runs.
+	defer func() { _ = file.Truncate(0) }()
+	writeOnly, err := reopen(file, os.O_WRONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer writeOnly.Close()
+	if err := v.Control.SaveDevices(ctx, writeOnly); err != nil {
+		return nil, err
+	}
+	return io.ReadAll(io.LimitReader(file, maxDeviceState))
+}
+
+// LoadDevices loads the state that Config.Devices gave.
+func (v *VMM) LoadDevices(ctx context.Context) error {
+	return v.Control.LoadDevices(ctx, fdPath(devicesFD))
+}
+
+// LastWords picks from the guest's console the line that says why it halted.
+func (v *VMM) LastWords(ctx context.Context) string {
+	console, _ := v.Control.ReadRing(ctx, consoleDevice, consoleSize)
+	last := ""
+	for line := range strings.Lines(string(console)) {
+		line = printable(line)
+		if strings.HasPrefix(line, "rouse-guest:") || strings.Contains(line, "Kernel panic") {
+			return line
+		}
+		if line != "" {
+			last = line
+		}
+	}
+	return last
+}
+
+// Close ends the VMM, and returns once it is gone.
+func (v *VMM) Close() {
+	v.Kill()
+	if v.Control != nil {
+		v.Control.Close()
+	}
+	if v.Pipe != nil {
+		_ = v.Pipe.Close()
+	}
+}
+
+func memoryFile(data []byte) (*os.File, error) {
+	fd, err := unix.MemfdCreate("rouse", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("make a file in memory: %w", err)
+	}
+	file := os.NewFile(uintptr(fd), "memfd")
+	if _, err := file.WriteAt(data, 0); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+// reopen changes a file's access mode, which QEMU wants to match its use.
+func reopen(file *os.File, mode int) (*os.File, error) {
+	return os.OpenFile(fmt.Sprintf("/proc/self/fd/%d", file.Fd()), mode, 0)
+}

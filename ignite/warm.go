@@ -1,0 +1,119 @@
+package ignite
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/controller"
+)
+
+// pingTime is how long a paused VMM has to show that it is alive.
+const pingTime = 2 * time.Second
+
+// warmCache keeps the paused VMMs of parked sandboxes, up to a total of private
+// memory. Their images are durable, so evicting one costs only time.
+type warmCache struct {
+	mu      sync.Mutex
+	limit   api.Size
+	held    api.Size
+	entries []warmEntry // oldest first
+	// dying holds the VMMs that were evicted and may still have their folder's lock.
+	dying map[controller.Key]paused
+}
+
+type warmEntry struct {
+	paused
+	size api.Size
+}
+
+func newWarmCache(limit api.Size) *warmCache {
+	return &warmCache{limit: limit, dying: map[controller.Key]paused{}}
+}
+
+// put takes over a VMM, and ends it or older ones if there is no room.
+func (c *warmCache) put(p paused) {
+	_, private, err := p.vmm.Usage()
+	size := api.Size(private)
+	c.mu.Lock()
+	limit := c.limit
+	fits := err == nil && size <= limit && limit > 0
+	if fits {
+		c.entries, c.held = append(c.entries, warmEntry{p, size}), c.held+size
+	}
+	c.mu.Unlock()
+	if !fits {
+		p.vmm.Close()
+	}
+	c.shrink(limit)
+}
+
+// take returns a sandbox's paused VMM, if it has one that answers.
+func (c *warmCache) take(ctx context.Context, key controller.Key) (paused, bool) {
+	p, ok := c.remove(key)
+	if !ok {
+		return p, false
+	}
+	// Finding it dead only after the image is marked spent would lose the memory.
+	ctx, cancel := context.WithTimeout(ctx, pingTime)
+	defer cancel()
+	if p.vmm.Control.Ping(ctx) != nil {
+		p.vmm.Close()
+		return paused{}, false
+	}
+	return p, true
+}
+
+// evict returns once a sandbox has no paused VMM.
+func (c *warmCache) evict(key controller.Key) {
+	if p, ok := c.remove(key); ok {
+		p.vmm.Close()
+	}
+}
+
+func (c *warmCache) remove(key controller.Key) (p paused, ok bool) {
+	c.mu.Lock()
+	if at := slices.IndexFunc(c.entries, func(e warmEntry) bool { return e.key == key }); at >= 0 {
+		p, ok = c.entries[at].paused, true
+		c.held -= c.entries[at].size
+		c.entries = slices.Delete(c.entries, at, at+1)
+	}
+	dying, isDying := c.dying[key]
+	c.mu.Unlock()
+	if isDying {
+		<-dying.vmm.Exited()
+	}
+	return p, ok
+}
+
+// shrink evicts the oldest VMMs until the rest hold at most keep.
+func (c *warmCache) shrink(keep api.Size) {
+	for {
+		c.mu.Lock()
+		if c.held <= keep || len(c.entries) == 0 {
+			c.mu.Unlock()
+			return
+		}
+		oldest := c.entries[0]
+		c.entries, c.held = slices.Delete(c.entries, 0, 1), c.held-oldest.size
+		c.dying[oldest.key] = oldest.paused
+		c.mu.Unlock()
+
+		oldest.vmm.Close()
+
+		c.mu.Lock()
+		if c.dying[oldest.key].vmm == oldest.vmm {
+			delete(c.dying, oldest.key)
+		}
+		c.mu.Unlock()
+	}
+}
+
+func (c *warmCache) close() {
+	c.mu.Lock()
+	c.limit = 0
+	c.mu.Unlock()
+	c.shrink(-1)
+}
