@@ -70,10 +70,18 @@ func secretNames(ctx context.Context, client *api.Client) ([]string, error) {
 	return each(secrets, func(secret api.Secret) string { return secret.Name }), err
 }
 
-func each[T any](items []T, text func(T) string) []string {
-	texts := make([]string, len(items))
+func each[T, R any](items []T, convert func(T) R) []R {
+	results := make([]R, len(items))
 	for i, item := range items {
-		texts[i] = text(item)
+		results[i] = convert(item)
 	}
-	return texts
+	return results
+}
+
+func completeWords(words ...string) cobra.CompletionFunc {
+	return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
+}
+
+func completeFiles(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	return nil, cobra.ShellCompDirectiveDefault
 }

@@ -75,6 +75,6 @@ func findServer(address, token string) (string, string, error) {
 	case address != "":
 		return "", "", api.Errorf(api.CodeUnauthorized, "ROUSE_API is set but ROUSE_TOKEN is not: the token is in admin.token in the server's data folder")
 	default:
-		return "", "", api.Errorf(api.CodeUnavailable, "%v: start one, or set ROUSE_API and ROUSE_TOKEN", locate.ErrNoServer)
+		return "", "", fmt.Errorf("%s: %w: start one, or set ROUSE_API and ROUSE_TOKEN", api.CodeUnavailable, locate.ErrNoServer)
 	}
 }

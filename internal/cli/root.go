@@ -29,9 +29,15 @@ type app struct {
 // commands lists every verb under its heading in the help.
 func (a *app) commands() []commandGroup {
 	return []commandGroup{
-		{"Sandboxes", []*cobra.Command{}},
+		{"Sandboxes", []*cobra.Command{
+			a.newCommand(), a.listCommand(), a.getCommand(), a.setCommand(), a.renameCommand(), a.rmCommand(),
+			a.parkCommand(), a.wakeCommand(), a.forkCommand(), a.snapshotCommand(), a.upgradeCommand(),
+			a.portsCommand(), a.urlCommand(), a.eventsCommand(), a.statsCommand(), a.opCommand(),
+		}},
 		{"Working inside a sandbox", []*cobra.Command{a.cpCommand(), a.fileCommand()}},
-		{"Workspace", []*cobra.Command{a.imageCommand()}},
+		{"Workspace", []*cobra.Command{
+			a.imageCommand(), a.templateCommand(), a.secretCommand(), a.policyCommand(), a.doctorCommand(),
+		}},
 	}
 }
 
