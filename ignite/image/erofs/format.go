@@ -36,8 +36,8 @@ func encodeSuperblock(root *inode, inodes int, metaBlock, blocks int64) []byte {
 	return b
 }
 
-// appendInode appends an inode and its extended attributes.
-func appendInode(b []byte, in *inode, serial int) []byte {
+// encodeInode returns an inode, its extended attributes and its inline data.
+func encodeInode(in *inode, serial int) []byte {
 	format, xattrCount, location := uint16(formatExtended), 0, uint32(in.data.block)
 	if in.inline {
 		format |= formatInline
@@ -49,19 +49,18 @@ func appendInode(b []byte, in *inode, serial int) []byte {
 		location = in.Minor&0xff | in.Major<<8 | in.Minor&^0xff<<12
 	}
 
-	var raw [inodeSize]byte
-	le.PutUint16(raw[0:], format)
-	le.PutUint16(raw[2:], uint16(xattrCount))
-	le.PutUint16(raw[4:], in.Mode)
-	le.PutUint64(raw[8:], uint64(in.data.size))
-	le.PutUint32(raw[16:], location)
-	le.PutUint32(raw[20:], uint32(serial))
-	le.PutUint32(raw[24:], in.UID)
-	le.PutUint32(raw[28:], in.GID)
-	le.PutUint64(raw[32:], uint64(in.ModTime.Unix()))
-	le.PutUint32(raw[40:], uint32(in.ModTime.Nanosecond()))
-	le.PutUint32(raw[44:], in.links)
-	b = append(b, raw[:]...)
+	b := make([]byte, inodeSize)
+	le.PutUint16(b[0:], format)
+	le.PutUint16(b[2:], uint16(xattrCount))
+	le.PutUint16(b[4:], in.Mode)
+	le.PutUint64(b[8:], uint64(in.data.size))
+	le.PutUint32(b[16:], location)
+	le.PutUint32(b[20:], uint32(serial))
+	le.PutUint32(b[24:], in.UID)
+	le.PutUint32(b[28:], in.GID)
+	le.PutUint64(b[32:], uint64(in.ModTime.Unix()))
+	le.PutUint32(b[40:], uint32(in.ModTime.Nanosecond()))
+	le.PutUint32(b[44:], in.links)
 
 	if xattrCount > 0 {
 		b = append(b, zeros[:xattrHeaderSize]...)
@@ -70,6 +69,9 @@ func appendInode(b []byte, in *inode, serial int) []byte {
 		index, suffix := x.split()
 		b = le.AppendUint16(append(b, byte(len(suffix)), index), uint16(len(x.Value)))
 		b = pad(append(append(b, suffix...), x.Value...), 4)
+	}
+	if in.inline {
+		b = append(b, in.body()...)
 	}
 	return b
 }

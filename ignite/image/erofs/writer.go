@@ -104,17 +104,13 @@ func (w *Writer) Finish(root *Node) error {
 
 func writeTable(w io.Writer, inodes []*inode) (size int64, err error) {
 	table := bufio.NewWriterSize(w, bufferSize)
-	var record []byte
 	for i, in := range inodes {
-		record = append(record[:0], zeros[:int64(in.number)*slotSize-size]...)
-		record = appendInode(record, in, i+1)
-		if in.inline {
-			record = append(record, in.body()...)
-		}
+		start, record := int64(in.number)*slotSize, encodeInode(in, i+1)
+		_, _ = table.Write(zeros[:start-size]) // an error stays, for the next call
 		if _, err := table.Write(record); err != nil {
 			return 0, err
 		}
-		size += int64(len(record))
+		size = start + int64(len(record))
 	}
 	return size, table.Flush()
 }

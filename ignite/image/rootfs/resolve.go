@@ -68,6 +68,9 @@ func (b *Builder) child(dir *erofs.Node, name string, create bool) (*erofs.Node,
 	if err := checkName(name); err != nil {
 		return nil, err
 	}
+	if strings.HasPrefix(name, whiteoutPrefix) {
+		return nil, fmt.Errorf("a link in its path leads to %q, a name that only a whiteout may have", name)
+	}
 	node := impliedDir()
 	dir.Children[strings.Clone(name)] = node
 	return node, b.budget.spendEntry(len(name))
