@@ -4,7 +4,6 @@
 package testbed
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -45,12 +44,27 @@ var bin = sync.OnceValues(func() (string, error) {
 	if dir := os.Getenv("ROUSE_BIN"); dir != "" {
 		return filepath.Abs(dir)
 	}
+	agent, err := Agent()
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Dir(agent)
+	return dir, build(dir, nil, "cmd/rouse", "cmd/roused")
+})
+
+// Agent returns the path of rouse-guest as Bin would leave it, and builds nothing else.
+func Agent() (string, error) { return agent() }
+
+var agent = sync.OnceValues(func() (string, error) {
+	if dir := os.Getenv("ROUSE_BIN"); dir != "" {
+		return filepath.Abs(filepath.Join(dir, "rouse-guest"))
+	}
 	dir, err := scratch()
 	if err != nil {
 		return "", err
 	}
 	dir = filepath.Join(dir, "bin")
-	return dir, errors.Join(build(dir, nil, "cmd/rouse", "cmd/roused"), build(dir, static, "cmd/rouse-guest"))
+	return filepath.Join(dir, "rouse-guest"), build(dir, static, "cmd/rouse-guest")
 })
 
 // static is the environment of a program that runs in a guest, which has no libc.
