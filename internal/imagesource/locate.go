@@ -46,5 +46,10 @@ func locate(source string) (location, error) {
 }
 
 func isReference(source string) bool {
+	if first, _, nested := strings.Cut(source, "/"); nested && strings.Contains(first, ".") {
+		if _, err := os.Stat(first); err == nil {
+			return false // it looks like a host, and is a folder
+		}
+	}
 	return referenceShape.MatchString(source) && !pathShape.MatchString(source)
 }
