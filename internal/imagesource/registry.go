@@ -32,9 +32,9 @@ func openRegistry(ctx context.Context, reference string, plainHTTP bool) (*Uploa
 	if err != nil {
 		return nil, errors.New("it is no file or folder, nor a reference of the form [HOST/]NAME:TAG or [HOST/]NAME@DIGEST, with NAME in lower case")
 	}
-	login, err := authn.Resolve(ctx, authn.DefaultKeychain, ref.Context())
+	login, err := findLogin(ref.Context())
 	if err != nil {
-		return nil, fmt.Errorf("read Docker's credentials: %w", err)
+		return nil, err
 	}
 	puller, err := remote.NewPuller(remote.WithAuth(login), remote.WithUserAgent("rouse"),
 		remote.WithTransport(guardedTransport{next: remote.DefaultTransport, plainHTTP: plainHTTP}))

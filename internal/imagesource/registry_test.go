@@ -15,6 +15,7 @@ import (
 // useDockerConfig also hides the logins of whoever runs the test.
 func useDockerConfig(t *testing.T, config []byte) {
 	t.Helper()
+	t.Setenv("DOCKER_AUTH_CONFIG", "")
 	t.Setenv("DOCKER_CONFIG", it.Files{"config.json": config}.Dir(t))
 }
 
