@@ -73,17 +73,19 @@ func TestAStatusSurvivesInTheTrailerOrInALoneHeader(t *testing.T) {
 }
 
 func TestAnAppCanEndATwoWayStreamThatTheClientHoldsOpen(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, host string) {
-		r := newRig(t, func(w http.ResponseWriter, r *http.Request) {
-			_ = http.NewResponseController(w).EnableFullDuplex()
-			hello(w, r)
+	for name, host := range bothProtocols {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, func(w http.ResponseWriter, r *http.Request) {
+				_ = http.NewResponseController(w).EnableFullDuplex()
+				hello(w, r)
+			})
+			body, held := io.Pipe()
+			defer held.Close()
+			if got := r.overH2C(host, "/", body); got != "/hello/" {
+				t.Errorf("got %q", got)
+			}
 		})
-		body, held := io.Pipe()
-		defer held.Close()
-		if got := r.overH2C(host, "/", body); got != "/hello/" {
-			t.Errorf("got %q", got)
-		}
-	})
+	}
 }
 
 // overH2C makes a request as a gRPC client would. It returns the status in the

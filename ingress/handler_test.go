@@ -61,7 +61,7 @@ func TestTheBackendsRefusalReachesTheCaller(t *testing.T) {
 		}
 	}
 	r.locked(func() { r.refusal = errors.New("open /private/path") })
-	if got := r.get(publicHost, "/"); got.StatusCode != 500 || strings.Contains(got.text(), "private") {
+	if got := r.get(publicHost, "/"); got.StatusCode != http.StatusInternalServerError || strings.Contains(got.text(), "private") {
 		t.Errorf("an internal error gave %d, or its text", got.StatusCode)
 	}
 }
@@ -116,30 +116,34 @@ func TestARequestThatWasNotYetSentIsHeldAgain(t *testing.T) {
 }
 
 func TestARequestThatAParkCutsIsNotSentAgain(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, host string) {
-		var runs atomic.Int32
-		r := newRig(t, func(_ http.ResponseWriter, r *http.Request) { runs.Add(1); <-r.Context().Done() })
-		client := r.send("GET / HTTP/1.1\nHost: " + host + "\n\n")
-		r.await("the app has the request", func() bool { return runs.Load() == 1 })
-		r.restart()
-		client.head().wantProblem(api.CodeGuestError, "not sent again")
-		if runs.Load() != 1 || r.admitted.Load() != 1 {
-			t.Errorf("it ran %d times, and was admitted %d times", runs.Load(), r.admitted.Load())
-		}
-	})
+	for name, host := range bothProtocols {
+		t.Run(name, func(t *testing.T) {
+			var runs atomic.Int32
+			r := newRig(t, func(_ http.ResponseWriter, r *http.Request) { runs.Add(1); <-r.Context().Done() })
+			client := r.send("GET / HTTP/1.1\nHost: " + host + "\n\n")
+			r.await("the app has the request", func() bool { return runs.Load() == 1 })
+			r.restart()
+			client.head().wantProblem(api.CodeGuestError, "not sent again")
+			if runs.Load() != 1 || r.admitted.Load() != 1 {
+				t.Errorf("it ran %d times, and was admitted %d times", runs.Load(), r.admitted.Load())
+			}
+		})
+	}
 }
 
 func TestTheAppLearnsThatTheCallerHasGone(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, host string) {
-		var started, ended atomic.Bool
-		r := newRig(t, func(_ http.ResponseWriter, r *http.Request) {
-			started.Store(true)
-			<-r.Context().Done()
-			ended.Store(true)
+	for name, host := range bothProtocols {
+		t.Run(name, func(t *testing.T) {
+			var started, ended atomic.Bool
+			r := newRig(t, func(_ http.ResponseWriter, r *http.Request) {
+				started.Store(true)
+				<-r.Context().Done()
+				ended.Store(true)
+			})
+			client := r.send("GET / HTTP/1.1\nHost: " + host + "\n\n")
+			r.await("the app has the request", started.Load)
+			check(t, client.Close())
+			r.await("the app gives up", ended.Load)
 		})
-		client := r.send("GET / HTTP/1.1\nHost: " + host + "\n\n")
-		r.await("the app has the request", started.Load)
-		check(t, client.Close())
-		r.await("the app gives up", ended.Load)
-	})
+	}
 }

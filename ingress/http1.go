@@ -46,7 +46,7 @@ func forwardHTTP1(w http.ResponseWriter, r *request, pool *pool) error {
 		body = startUpload(w, r, &http1Sink{r: r, conn: c})
 	}
 	defer body.stop()
-	response, err := readResponse(w, r, pool, c, body) //nolint:bodyclose // Close would read to the end; the connection is closed instead.
+	response, err := readResponse(w, r, pool, c, body)
 	body.beforeHead()
 	if err != nil {
 		return body.blame(err)

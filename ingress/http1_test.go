@@ -55,20 +55,22 @@ func TestEarlyHintsPassAndStayApart(t *testing.T) {
 	r.locked(func() { r.woke = api.DepthCold })
 	client := r.send("GET / HTTP/1.1\nHost: " + publicHost + "\n\n")
 	hints, final := client.head(), client.head()
-	if hints.StatusCode != 103 || hints.Header.Get("Link") != "</a>" ||
-		final.StatusCode != 204 || final.Header.Get("Link") != "" || final.Header.Get(WakeHeader) != "cold" {
+	if hints.StatusCode != http.StatusEarlyHints || hints.Header.Get("Link") != "</a>" ||
+		final.StatusCode != http.StatusNoContent || final.Header.Get("Link") != "" || final.Header.Get(WakeHeader) != "cold" {
 		t.Errorf("got %d %v, then %d %v", hints.StatusCode, hints.Header, final.StatusCode, final.Header)
 	}
 }
 
 func TestHeadKeepsItsLength(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, host string) {
-		client := newRig(t, hello).send("HEAD / HTTP/1.1\nHost: " + host + "\n\nGET / HTTP/1.1\nHost: " + host + "\n\n")
-		if got := client.head(); got.ContentLength != 5 {
-			t.Errorf("the length is %d", got.ContentLength)
-		}
-		client.head().want(200, "hello")
-	})
+	for name, host := range bothProtocols {
+		t.Run(name, func(t *testing.T) {
+			client := newRig(t, hello).send("HEAD / HTTP/1.1\nHost: " + host + "\n\nGET / HTTP/1.1\nHost: " + host + "\n\n")
+			if got := client.head(); got.ContentLength != 5 {
+				t.Errorf("the length is %d", got.ContentLength)
+			}
+			client.head().want(200, "hello")
+		})
+	}
 }
 
 func TestASmallRequestReachesTheAppInOnePiece(t *testing.T) {
@@ -83,29 +85,31 @@ func TestASmallRequestReachesTheAppInOnePiece(t *testing.T) {
 }
 
 func TestAStreamIsPassedOnAsItComesAndIsInFlight(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, host string) {
-		events := make(chan string)
-		r := newRig(t, func(w http.ResponseWriter, _ *http.Request) {
-			flush(w)
-			for event := range events {
-				_, _ = io.WriteString(w, event)
+	for name, host := range bothProtocols {
+		t.Run(name, func(t *testing.T) {
+			events := make(chan string)
+			r := newRig(t, func(w http.ResponseWriter, _ *http.Request) {
 				flush(w)
+				for event := range events {
+					_, _ = io.WriteString(w, event)
+					flush(w)
+				}
+				w.Header().Set(http.TrailerPrefix+"Status", "7")
+			})
+			got := r.get(host, "/")
+			for _, event := range []string{"one", "two"} {
+				events <- event
+				expect(t, got.Body, event)
 			}
-			w.Header().Set(http.TrailerPrefix+"Status", "7")
+			if r.inFlight.Load() != 1 {
+				t.Error("the stream is not in flight")
+			}
+			close(events)
+			if got.want(200, ""); got.Trailer.Get("Status") != "7" {
+				t.Errorf("the trailer is %v", got.Trailer)
+			}
 		})
-		got := r.get(host, "/")
-		for _, event := range []string{"one", "two"} {
-			events <- event
-			expect(t, got.Body, event)
-		}
-		if r.inFlight.Load() != 1 {
-			t.Error("the stream is not in flight")
-		}
-		close(events)
-		if got.want(200, ""); got.Trailer.Get("Status") != "7" {
-			t.Errorf("the trailer is %v", got.Trailer)
-		}
-	})
+	}
 }
 
 func BenchmarkForward(b *testing.B) {

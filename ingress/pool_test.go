@@ -29,23 +29,25 @@ func (r *rig) warmUp(host string) {
 }
 
 func TestKeptConnectionsSurviveNeitherACutNorAPark(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, host string) {
-		r := newRig(t, hello)
-		for _, interrupt := range []func(){func() { r.guest.Cut() }, r.restart} {
-			r.warmUp(host)
-			interrupt()
-			r.admitted.Store(0)
-			r.send("POST / HTTP/1.1\nHost: "+host+"\nContent-Length: 1\n\nx").head().want(200, "hello")
-			if n := r.admitted.Load(); n != 1 {
-				t.Errorf("admitted %d times", n)
+	for name, host := range bothProtocols {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, hello)
+			for _, interrupt := range []func(){func() { r.guest.Cut() }, r.restart} {
+				r.warmUp(host)
+				interrupt()
+				r.admitted.Store(0)
+				r.send("POST / HTTP/1.1\nHost: "+host+"\nContent-Length: 1\n\nx").head().want(200, "hello")
+				if n := r.admitted.Load(); n != 1 {
+					t.Errorf("admitted %d times", n)
+				}
 			}
-		}
-		r.await("only the running guest has a pool", func() bool {
-			r.handler.pools.mu.RLock()
-			defer r.handler.pools.mu.RUnlock()
-			return len(r.handler.pools.all) == 1
+			r.await("only the running guest has a pool", func() bool {
+				r.handler.pools.mu.RLock()
+				defer r.handler.pools.mu.RUnlock()
+				return len(r.handler.pools.all) == 1
+			})
 		})
-	})
+	}
 }
 
 func TestAConnectionThatTheAppHasClosedOrSpokenOnIsNotUsed(t *testing.T) {

@@ -27,11 +27,12 @@ func recording(t *testing.T) (*rig, <-chan seen) {
 }
 
 func TestTheAppGetsTheRequestAsItWasSent(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, host string) {
-		r, requests := recording(t)
-		host = strings.ToUpper(host) + ":8080"
-		for _, target := range []string{"/a%2fb/../{c}|%41;x?q=%zz;r=1&&s=a+b", "//x//y?", "/"} {
-			r.send("PURGE "+target+" HTTP/1.1\nHost: "+host+`
+	for name, host := range bothProtocols {
+		t.Run(name, func(t *testing.T) {
+			r, requests := recording(t)
+			host = strings.ToUpper(host) + ":8080"
+			for _, target := range []string{"/a%2fb/../{c}|%41;x?q=%zz;r=1&&s=a+b", "//x//y?", "/"} {
+				r.send("PURGE "+target+" HTTP/1.1\nHost: "+host+`
 Content-Length: 4
 Authorization: Basic abc
 X-Twice: 1
@@ -50,26 +51,29 @@ Keep-Alive: timeout=5
 TE: trailers, gzip
 
 body`).head().want(200, "")
-			want := seen{Method: "PURGE", Target: target, Host: host, Body: "body", Header: http.Header{
-				"Content-Length": {"4"}, "Authorization": {"Basic abc"}, "X-Twice": {"1", "2"}, "Snake_case": {"kept"}, "Te": {"trailers"},
-				"X-Forwarded-For": {"127.0.0.1"}, "X-Forwarded-Host": {host}, "X-Forwarded-Proto": {"http"},
-			}}
-			if diff := cmp.Diff(want, <-requests); diff != "" {
-				t.Error(diff)
+				want := seen{Method: "PURGE", Target: target, Host: host, Body: "body", Header: http.Header{
+					"Content-Length": {"4"}, "Authorization": {"Basic abc"}, "X-Twice": {"1", "2"}, "Snake_case": {"kept"}, "Te": {"trailers"},
+					"X-Forwarded-For": {"127.0.0.1"}, "X-Forwarded-Host": {host}, "X-Forwarded-Proto": {"http"},
+				}}
+				if diff := cmp.Diff(want, <-requests); diff != "" {
+					t.Error(diff)
+				}
 			}
-		}
-	})
+		})
+	}
 }
 
 func TestARequestsTrailerArrivesWithoutTheToken(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, host string) {
-		r, requests := recording(t)
-		r.send("POST / HTTP/1.1\nHost: "+host+"\nTransfer-Encoding: chunked\nTrailer: Sum, Rouse-Token\n\n"+
-			"2\nab\n1\nc\n0\nSum: 3\nRouse-Token: secret\n\n").head().want(200, "")
-		if got := <-requests; got.Body != "abc" || !cmp.Equal(got.Trailer, http.Header{"Sum": {"3"}}) {
-			t.Errorf("got %+v", got)
-		}
-	})
+	for name, host := range bothProtocols {
+		t.Run(name, func(t *testing.T) {
+			r, requests := recording(t)
+			r.send("POST / HTTP/1.1\nHost: "+host+"\nTransfer-Encoding: chunked\nTrailer: Sum, Rouse-Token\n\n"+
+				"2\nab\n1\nc\n0\nSum: 3\nRouse-Token: secret\n\n").head().want(200, "")
+			if got := <-requests; got.Body != "abc" || !cmp.Equal(got.Trailer, http.Header{"Sum": {"3"}}) {
+				t.Errorf("got %+v", got)
+			}
+		})
+	}
 }
 
 func TestAnUpgradeToH2CIsIgnored(t *testing.T) {

@@ -289,9 +289,5 @@ func expect(tb testing.TB, from io.Reader, want string) {
 
 func hello(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "hello") }
 
-// bothProtocols runs a test against an HTTP/1 app and an h2c one.
-func bothProtocols(t *testing.T, test func(t *testing.T, host string)) {
-	t.Helper()
-	t.Run("http1", func(t *testing.T) { test(t, publicHost) })
-	t.Run("h2c", func(t *testing.T) { test(t, h2cHost) })
-}
+// bothProtocols has a host for each way that the router speaks to an app.
+var bothProtocols = map[string]string{"http1": publicHost, "h2c": h2cHost}

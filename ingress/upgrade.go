@@ -40,7 +40,7 @@ func switchProtocols(w http.ResponseWriter, r *request, response *http.Response,
 	}
 	_ = client.SetDeadline(time.Now().Add(limit))
 	_ = c.stream.SetDeadline(time.Now().Add(limit))
-	<-ended
+	<-ended //nolint:errcheck // However it ends, the app has answered.
 	return nil
 }
 

@@ -22,7 +22,7 @@ func upgraded(t *testing.T) (*rig, *wire) {
 		_, _ = io.WriteString(c, "bye")
 	})
 	client := r.send("GET / HTTP/1.1\nHost: " + publicHost + "\nConnection: keep-alive, upgrade\nUpgrade: WebSocket\n\nearly")
-	if got := client.head(); got.StatusCode != 101 || got.Header.Get("Accept") != "key" || got.Header.Get("Upgrade") != "websocket" {
+	if got := client.head(); got.StatusCode != http.StatusSwitchingProtocols || got.Header.Get("Accept") != "key" || got.Header.Get("Upgrade") != "websocket" {
 		t.Fatalf("got %d %v", got.StatusCode, got.Header)
 	}
 	expect(t, client.reader, "hi early")

@@ -18,61 +18,67 @@ func countBody(w http.ResponseWriter, r *http.Request) {
 }
 
 func TestBodiesOfEverySizeArrive(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, host string) {
-		r := newRig(t, countBody)
-		for _, size := range []int{0, 1, maxSmallBody, maxSmallBody + 1, 5 << 20} {
-			n := strconv.Itoa(size)
-			r.send("PUT / HTTP/1.1\nHost: "+host+"\nContent-Length: "+n+"\n\n"+strings.Repeat("x", size)).head().want(200, n)
-		}
-	})
+	for name, host := range bothProtocols {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, countBody)
+			for _, size := range []int{0, 1, maxSmallBody, maxSmallBody + 1, 5 << 20} {
+				n := strconv.Itoa(size)
+				r.send("PUT / HTTP/1.1\nHost: "+host+"\nContent-Length: "+n+"\n\n"+strings.Repeat("x", size)).head().want(200, n)
+			}
+		})
+	}
 }
 
 func TestBodiesFlowBothWaysAtOnce(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, host string) {
-		r := newRig(t, func(w http.ResponseWriter, r *http.Request) {
-			_ = http.NewResponseController(w).EnableFullDuplex()
-			flush(w)
-			for word := make([]byte, 4); ; flush(w) {
-				if _, err := io.ReadFull(r.Body, word); err != nil {
-					return
+	for name, host := range bothProtocols {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, func(w http.ResponseWriter, r *http.Request) {
+				_ = http.NewResponseController(w).EnableFullDuplex()
+				flush(w)
+				for word := make([]byte, 4); ; flush(w) {
+					if _, err := io.ReadFull(r.Body, word); err != nil {
+						return
+					}
+					_, _ = w.Write(word)
 				}
-				_, _ = w.Write(word)
+			})
+			client := r.send("POST / HTTP/1.1\nHost: " + host + "\nTransfer-Encoding: chunked\n\n")
+			got := client.head()
+			for _, word := range []string{"ping", "pong"} {
+				client.send("4\n" + word + "\n")
+				expect(t, got.Body, word)
 			}
+			client.send("0\n\n")
+			got.want(200, "")
 		})
-		client := r.send("POST / HTTP/1.1\nHost: " + host + "\nTransfer-Encoding: chunked\n\n")
-		got := client.head()
-		for _, word := range []string{"ping", "pong"} {
-			client.send("4\n" + word + "\n")
-			expect(t, got.Body, word)
-		}
-		client.send("0\n\n")
-		got.want(200, "")
-	})
+	}
 }
 
 const expecting = "\nExpect: 100-continue\nContent-Length: 3\n\n"
 
 func TestTheAppDecidesWhetherABodyIsSent(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, host string) {
-		r := newRig(t, func(w http.ResponseWriter, r *http.Request) {
-			if r.URL.Path == "/refuse" {
-				w.WriteHeader(http.StatusForbidden)
-				return
-			}
-			countBody(w, r)
-		})
-		client := r.send("PUT / HTTP/1.1\nHost: " + host + expecting)
-		client.head().want(100, "")
-		client.send("abc")
-		client.head().want(200, "3")
+	for name, host := range bothProtocols {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, func(w http.ResponseWriter, r *http.Request) {
+				if r.URL.Path == "/refuse" {
+					w.WriteHeader(http.StatusForbidden)
+					return
+				}
+				countBody(w, r)
+			})
+			client := r.send("PUT / HTTP/1.1\nHost: " + host + expecting)
+			client.head().want(100, "")
+			client.send("abc")
+			client.head().want(200, "3")
 
-		client = r.send("PUT /refuse HTTP/1.1\nHost: " + host + expecting)
-		got := client.head()
-		if got.StatusCode == http.StatusContinue { // the app was slower than continueWait
-			got = client.head()
-		}
-		got.want(403, "")
-	})
+			client = r.send("PUT /refuse HTTP/1.1\nHost: " + host + expecting)
+			got := client.head()
+			if got.StatusCode == http.StatusContinue { // the app was slower than continueWait
+				got = client.head()
+			}
+			got.want(403, "")
+		})
+	}
 }
 
 func TestAnAppThatIgnoresExpectStillGetsTheBody(t *testing.T) {
@@ -103,8 +109,10 @@ func TestAnEarlyAnswerReachesAClientThatIsStillSending(t *testing.T) {
 }
 
 func TestABrokenBodyIsTheClientsFault(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, host string) {
-		newRig(t, countBody).send("PUT / HTTP/1.1\nHost: "+host+"\nTransfer-Encoding: chunked\n\n1\na\nzz\n").
-			head().wantProblem(api.CodeInvalid, "body")
-	})
+	for name, host := range bothProtocols {
+		t.Run(name, func(t *testing.T) {
+			newRig(t, countBody).send("PUT / HTTP/1.1\nHost: "+host+"\nTransfer-Encoding: chunked\n\n1\na\nzz\n").
+				head().wantProblem(api.CodeInvalid, "body")
+		})
+	}
 }
