@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -83,6 +84,7 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	request.dropAuthorization(h.isBearerOfToken)
 	for admissions := 1; ; admissions++ {
 		// By ID: the name may since have passed to a sandbox with other ports.
 		lease, err := h.backend.Admit(r.Context(), id, !port.NoWake)
@@ -118,10 +120,20 @@ func (h *Handler) authorise(r *http.Request, port api.Port) error {
 		return nil
 	case token == "":
 		return api.Errorf(api.CodeUnauthorized, "port %d is private: send a token in the %s header", port.Port, TokenHeader)
-	case subtle.ConstantTimeCompare([]byte(token), h.token) != 1:
+	case !h.isToken(token):
 		return api.Errorf(api.CodeUnauthorized, "the token in the %s header is not valid", TokenHeader)
 	}
 	return nil
+}
+
+func (h *Handler) isToken(text string) bool {
+	return text != "" && subtle.ConstantTimeCompare([]byte(text), h.token) == 1
+}
+
+// isBearerOfToken spots the token sent as the REST API takes it. That opens no port,
+// but it is an easy slip, and would hand the app every sandbox.
+func (h *Handler) isBearerOfToken(authorization string) bool {
+	return h.isToken(authorization[strings.LastIndexAny(authorization, " \t")+1:])
 }
 
 // forward delivers a request and relays its answer. The lease lasts as long as that does.

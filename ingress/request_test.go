@@ -63,6 +63,22 @@ body`).head().want(200, "")
 	}
 }
 
+func TestTheTokenSentAsABearerIsKeptFromTheApp(t *testing.T) {
+	for name, host := range bothProtocols {
+		t.Run(name, func(t *testing.T) {
+			r, requests := recording(t)
+			r.get(host, "/", "Authorization: Bearer "+token).want(200, "")
+			if got, sent := (<-requests).Header["Authorization"]; sent {
+				t.Errorf("the app got %q", got)
+			}
+			r.get(host, "/", "Authorization: bearer  "+token, "Authorization: Bearer its-own").want(200, "")
+			if diff := cmp.Diff([]string{"Bearer its-own"}, (<-requests).Header["Authorization"]); diff != "" {
+				t.Error(diff)
+			}
+		})
+	}
+}
+
 func TestARequestsTrailerArrivesWithoutTheToken(t *testing.T) {
 	for name, host := range bothProtocols {
 		t.Run(name, func(t *testing.T) {
