@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/rouse-vm/rouse/internal/durable"
 )
@@ -92,17 +94,23 @@ func makePrivate(path string) error {
 
 // randomValue reads a file of one random word, and writes it the first time.
 func (d *Dir) randomValue(name string) (string, error) {
+	write := func(value string) error { return durable.WriteFile(d.Join(name), []byte(value+"\n"), 0o600) }
 	data, err := os.ReadFile(d.Join(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		value := strings.ToLower(rand.Text())
-		return value, durable.WriteFile(d.Join(name), []byte(value+"\n"), 0o600)
+		return value, write(value)
 	}
 	if err != nil {
 		return "", err
 	}
-	value := strings.TrimSpace(string(data))
+	text, _, _ := transform.String(unicode.BOMOverride(transform.Nop), string(data))
+	value := strings.TrimSpace(text)
 	if !valuePattern.MatchString(value) {
-		return "", fmt.Errorf("%s must hold 16 to 256 ASCII letters, digits or ._~+/=- and no byte order mark; delete it to get a new one", d.Join(name))
+		return "", fmt.Errorf("%s must hold one word of 16 to 256 ASCII letters, digits or ._~+/=-; delete it to get a new one", d.Join(name))
+	}
+	// Scripts read it with $(cat), which would keep a byte order mark or a CR.
+	if strings.TrimRight(string(data), "\n") != value {
+		return value, write(value)
 	}
 	return value, os.Chmod(d.Join(name), 0o600)
 }

@@ -38,15 +38,17 @@ func TestAFolderIsPrivateAndKeepsItsOwnValues(t *testing.T) {
 	}
 }
 
-func TestATokenThatTheUserWroteIsUsedOrRefusedUntouched(t *testing.T) {
+func TestATokenThatTheUserWroteIsTidiedOrRefusedUntouched(t *testing.T) {
 	const token = "My-own-token-0123456789"
 	for text, valid := range map[string]bool{
-		token: true, " " + token + " \r\n": true, "\ufeff" + token: false, "": false, "short": false, token + "\n" + token: false,
+		token + "\n": true, " " + token + " \r\n": true, "\ufeff" + token: true, "": false, "short": false, token + "\n" + token: false,
 	} {
 		path := t.TempDir()
 		check(t, os.WriteFile(filepath.Join(path, TokenFile), []byte(text), 0o644))
 		dir, err := Open(path)
+		want := text
 		if valid {
+			want = token + "\n"
 			check(t, err)
 			if check(t, dir.Close()); dir.Token != token {
 				t.Errorf("%q gave %q", text, dir.Token)
@@ -54,7 +56,7 @@ func TestATokenThatTheUserWroteIsUsedOrRefusedUntouched(t *testing.T) {
 		} else if err == nil || !strings.Contains(err.Error(), TokenFile) || strings.Contains(err.Error(), token) {
 			t.Errorf("%q gave %v", text, err)
 		}
-		if kept, _ := os.ReadFile(filepath.Join(path, TokenFile)); string(kept) != text {
+		if kept, _ := os.ReadFile(filepath.Join(path, TokenFile)); string(kept) != want {
 			t.Errorf("%q became %q", text, kept)
 		}
 	}
