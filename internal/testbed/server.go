@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -76,6 +77,8 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 	}
 	if s.User != nil {
 		err = os.Chown(s.Root, int(s.User.Uid), int(s.User.Gid))
+	} else {
+		s.recallProbe()
 	}
 	if err == nil {
 		err = s.Restart(ctx)
@@ -83,15 +86,21 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
+	s.rememberProbe()
 	return s, nil
 }
 
-// FreeAddress returns a loopback address that nothing listens on. Its port is
+var addressesGiven sync.Map
+
+// FreeAddress returns a new loopback address that nothing listens on. Its port is
 // below those of outgoing connections, so it stays free across a restart.
 func FreeAddress() string {
 	var address string
 	for range 1000 {
 		address = fmt.Sprintf("127.0.0.1:%d", 12000+rand.IntN(20000))
+		if _, given := addressesGiven.LoadOrStore(address, true); given {
+			continue
+		}
 		if listener, err := net.Listen("tcp", address); err == nil {
 			_ = listener.Close()
 			break
