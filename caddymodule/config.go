@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -14,6 +15,8 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const maxCaddyfile = 1 << 20
@@ -50,14 +53,15 @@ func ReadCaddyfile(path string) (*Config, error) {
 		return nil, err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, maxCaddyfile+1))
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxCaddyfile+1))
 	if err != nil {
 		return nil, err
 	}
 	if len(text) > maxCaddyfile {
 		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxCaddyfile>>20)
 	}
-	blocks, err := caddyfile.Parse(path, text)
+	// Caddy would read a file whose lines end in CR as one line.
+	blocks, err := caddyfile.Parse(path, []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))))
 	// An empty file gives a bare EOF, and is better refused for having no site.
 	if err != nil && len(text) > 0 {
 		return nil, err

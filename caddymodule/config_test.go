@@ -29,6 +29,7 @@ func TestTheRoutersOriginComesFromItsSite(t *testing.T) {
 		":81 {\n rouse\n}":                                  "http://:81",
 		"http://*.a.test {\n rouse\n}":                      "http://:80",
 		"http://*.a.test:81 {\n rouse\n}":                   "http://:81",
+		"# a\r:81 {\r rouse\r}":                             "http://:81",
 		"*.a.test {\n rouse\n}":                             "https://:443",
 		"*.a.test:8443 {\n tls internal\n rouse\n}":         "https://:8443",
 		":1 {\n respond a\n}\n*.a.test:2 {\n rouse\n}":      "https://:2",
