@@ -38,7 +38,7 @@ const MaxExecOutput = MiB
 type ExecRequest struct {
 	Program
 	Stdin    string   `json:"stdin,omitempty"`
-	Encoding Encoding `json:"encoding,omitempty" doc:"Of stdin, stdout and stderr: text, the default, or base64."`
+	Encoding Encoding `json:"encoding,omitempty" enum:"text,base64" doc:"Of stdin, stdout and stderr: text, the default, or base64."`
 }
 
 // Exit is how a process ended.
@@ -95,7 +95,7 @@ func (s ProcessStatus) Ended() bool { return s == ProcessExited || s == ProcessL
 type Process struct {
 	ID        string        `json:"id"`
 	Command   []string      `json:"command"`
-	Status    ProcessStatus `json:"status"`
+	Status    ProcessStatus `json:"status" enum:"RUNNING,RESTARTING,EXITED,LOST"`
 	PID       int           `json:"pid,omitempty"`
 	Stdin     bool          `json:"stdin,omitempty"`
 	Terminal  bool          `json:"terminal,omitempty"`
@@ -106,4 +106,20 @@ type Process struct {
 	TimedOut  bool          `json:"timed_out,omitempty"`
 	StartedAt time.Time     `json:"started_at"`
 	EndedAt   time.Time     `json:"ended_at,omitzero"`
+}
+
+// Exit is how the process ended, or an error if it has no exit code.
+func (p Process) Exit() (Exit, error) {
+	if p.Status != ProcessExited || p.ExitCode == nil {
+		return Exit{}, Errorf(CodeWrongStatus, "process %s is %s, and has no exit code", p.ID, p.Status)
+	}
+	return Exit{ExitCode: *p.ExitCode, Signal: p.Signal, TimedOut: p.TimedOut}, nil
+}
+
+// LogOptions select part of a process's output.
+type LogOptions struct {
+	// Tail, if not zero, is how many of the lines written so far to give.
+	Tail int
+	// Follow goes on until a background process has ended, or the sandbox is removed.
+	Follow bool
 }

@@ -9,16 +9,8 @@ import (
 	"github.com/rouse-vm/rouse/api"
 )
 
-// LogOptions select part of a process's output.
-type LogOptions struct {
-	// Tail, if not zero, is how many of the lines written so far to give.
-	Tail int
-	// Follow goes on until a background process has ended, or the sandbox is removed.
-	Follow bool
-}
-
 // CopyLog writes a process's output to w. A main command that has not run has none.
-func (s *Store) CopyLog(ctx context.Context, w io.Writer, key, id string, options LogOptions) error {
+func (s *Store) CopyLog(ctx context.Context, w io.Writer, key, id string, options api.LogOptions) error {
 	b, release := s.hold(key)
 	defer release()
 	var offset int64

@@ -60,6 +60,7 @@ func New(config Config) http.Handler {
 		s.registerSandboxes,
 		s.registerSnapshots,
 		s.registerOperations,
+		s.registerProcesses,
 		s.registerFiles,
 		s.registerImages,
 		s.registerWorkspace,
