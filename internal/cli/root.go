@@ -34,7 +34,9 @@ func (a *app) commands() []commandGroup {
 			a.parkCommand(), a.wakeCommand(), a.forkCommand(), a.snapshotCommand(), a.upgradeCommand(),
 			a.portsCommand(), a.urlCommand(), a.eventsCommand(), a.statsCommand(), a.opCommand(),
 		}},
-		{"Working inside a sandbox", []*cobra.Command{a.cpCommand(), a.fileCommand()}},
+		{"Working inside a sandbox", []*cobra.Command{
+			a.execCommand(), a.shellCommand(), a.logsCommand(), a.processCommand(), a.cpCommand(), a.fileCommand(),
+		}},
 		{"Workspace", []*cobra.Command{
 			a.imageCommand(), a.templateCommand(), a.secretCommand(), a.policyCommand(), a.doctorCommand(),
 		}},
