@@ -72,7 +72,8 @@ func Fill(r io.Reader, buffer []byte) (n int, err error) {
 func pour(w io.Writer, r io.Reader, buffer []byte) (written int64, err error) {
 	for {
 		n, err := Fill(r, buffer)
-		if err != nil && !errors.Is(err, io.EOF) {
+		end := errors.Is(err, io.EOF)
+		if err != nil && !end {
 			return written, err
 		}
 		if n > 0 {
@@ -81,7 +82,7 @@ func pour(w io.Writer, r io.Reader, buffer []byte) (written int64, err error) {
 			}
 			written += int64(n)
 		}
-		if err != nil {
+		if end {
 			return written, nil
 		}
 	}

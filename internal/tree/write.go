@@ -86,7 +86,7 @@ func WriteFile(path string, content io.Reader, file File) (fs.FileInfo, error) {
 func replace(dir *os.Root, name string, build func(temp string) error) error {
 	temp := ".rouse-" + strconv.FormatUint(rand.Uint64(), 36) + ".tmp"
 	// Also after a rename, which does nothing to two links to one file.
-	defer dir.Remove(temp)
+	defer func() { _ = dir.Remove(temp) }()
 	if err := build(temp); err != nil {
 		return err
 	}
