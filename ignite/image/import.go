@@ -33,7 +33,7 @@ func (s *Store) Import(ctx context.Context, upload io.Reader) (api.Image, error)
 // importArchive builds an image even if it is stored already, so that whether a
 // damaged archive is refused does not depend on what was imported before.
 func (s *Store) importArchive(ctx context.Context, upload io.Reader) (api.Image, error) {
-	files, err := archive.Spool(ctx, upload, s.scratch())
+	files, err := archive.Receive(ctx, upload, s.scratch())
 	if err != nil {
 		return api.Image{}, err
 	}
@@ -48,7 +48,7 @@ func (s *Store) importArchive(ctx context.Context, upload io.Reader) (api.Image,
 				return err
 			}
 		}
-		return nil
+		return files.Finish()
 	})
 	return api.Image{Digest: source.ID, Size: size, Config: source.Config, ImportedAt: time.Now().UTC()}, err
 }

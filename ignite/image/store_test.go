@@ -62,7 +62,7 @@ func wantEmpty(t *testing.T, dir string) {
 	t.Helper()
 	top, _ := fs.Glob(os.DirFS(dir), "*")
 	below, _ := fs.Glob(os.DirFS(dir), "*/*")
-	if found := append(top, below...); !slices.Equal(found, []string{"format", "tmp"}) {
+	if found := slices.Concat(top, below); !slices.Equal(found, []string{"format", "tmp"}) {
 		t.Errorf("the store holds %v", found)
 	}
 }

@@ -69,6 +69,18 @@ func (a *app) importImage(ctx context.Context, name, source string, options imag
 		return api.Image{}, err
 	}
 	defer upload.Close()
+	if upload.Pulled != "" {
+		images, err := client.Images(ctx)
+		if err != nil {
+			return api.Image{}, err
+		}
+		for _, image := range images {
+			if image.Name == name && image.Digest == upload.Pulled {
+				a.notef("The server has this image already")
+				return image, nil
+			}
+		}
+	}
 	bar := a.progress("Importing "+name, upload.Size)
 	defer bar.Close()
 	image, err := client.ImportImage(ctx, name, io.TeeReader(upload, bar))

@@ -9,7 +9,7 @@ import (
 
 func TestReferencesAndPathsAreToldApart(t *testing.T) {
 	t.Chdir(it.Files{"nginx/index.json": nil, "app:1": nil, "out.d/app": nil}.Dir(t))
-	digest := "app@" + it.Digest(nil)
+	digest, padded := "app@"+it.Digest(nil), " nginx:1.27\r"
 	for source, want := range map[string]location{
 		"nginx":                  {path: "nginx"},
 		"app:1":                  {path: "app:1"},
@@ -17,7 +17,7 @@ func TestReferencesAndPathsAreToldApart(t *testing.T) {
 		"-":                      {path: "-"},
 		"docker://nginx":         {reference: "nginx"},
 		"nginx:1.27":             {reference: "nginx:1.27"},
-		" nginx:1.27\r":          {reference: "nginx:1.27"},
+		padded:                   {reference: "nginx:1.27"},
 		digest:                   {reference: digest},
 		"registry.test/team/app": {reference: "registry.test/team/app"},
 		"localhost:5000/app":     {reference: "localhost:5000/app"},

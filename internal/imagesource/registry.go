@@ -47,7 +47,9 @@ func openRegistry(ctx context.Context, reference string, plainHTTP bool) (*Uploa
 		cancel()
 		return nil, explain(err, ref.Context().RegistryStr(), login)
 	}
-	return stream(image, cancel), nil
+	upload := stream(image, cancel)
+	upload.Pulled = image.ID
+	return upload, nil
 }
 
 func (r registry) image(ctx context.Context, ref name.Reference) (*archive.Image, error) {

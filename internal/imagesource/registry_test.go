@@ -75,6 +75,6 @@ func TestALayerDamagedOnTheWayIsNamed(t *testing.T) {
 			registry.Handler.ServeHTTP(w, r)
 		}))
 		defer front.Close()
-		wantError(t, front.Listener.Addr().String()+"/web:1", Options{}, "source: layer "+it.Digest(blob))
+		wantError(t, front.Listener.Addr().String()+"/web:1", Options{}, "layer "+it.Digest(blob))
 	}
 }

@@ -27,6 +27,8 @@ type Options struct {
 type Upload struct {
 	// Size is about the number of bytes to come, or -1 if that is not known.
 	Size int64
+	// Pulled is the digest of an image in a registry. Its layers are fetched only as they are read.
+	Pulled string
 
 	reader  io.Reader
 	close   func() error

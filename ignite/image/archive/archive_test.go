@@ -37,7 +37,7 @@ var (
 
 // load reads a whole image, and returns its uncompressed layers too.
 func load(ctx context.Context, dir string, data []byte, choice string) (*archive.Image, [][]byte, error) {
-	files, err := archive.Spool(ctx, bytes.NewReader(data), dir)
+	files, err := archive.Receive(ctx, bytes.NewReader(data), dir)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -57,7 +57,7 @@ func load(ctx context.Context, dir string, data []byte, choice string) (*archive
 			return nil, nil, err
 		}
 	}
-	return image, layers, nil
+	return image, layers, files.Finish()
 }
 
 func wantImage(t *testing.T, data []byte, choice string, want it.Image) {
@@ -142,6 +142,7 @@ func TestWhatIsNoImageSaysSo(t *testing.T) {
 	wantError(t, whole[:len(whole)/2+1], "", "cut short")
 	wantError(t, it.Gzip(whole)[:len(it.Gzip(whole))-4], "", "cut short")
 	wantError(t, it.Layout().Tar(), "", "no container image")
+	wantError(t, it.Tar(append(it.Layout(mixed).Entries(""), it.File("./index.json", "{}"))...), "", `"index.json" twice`)
 	wantError(t, it.Files{"index.json": []byte("{")}.Tar(), "", `"index.json" is not valid`)
 	wantError(t, it.Files{"manifest.json": []byte(`[{"Config":"../../etc/passwd"}]`)}.Tar(), "", "lacks")
 	wantError(t, it.Tar(it.Symlink("index.json", "index.json")), "", "neither")
@@ -216,6 +217,44 @@ func TestAWrittenImageReadsBack(t *testing.T) {
 			t.Fatal(err)
 		}
 		wantImage(t, out.Bytes(), "", repeated)
+	}
+}
+
+func TestAWrittenImageIsReadWhileItArrives(t *testing.T) {
+	const size = 4 << 20
+	large := func(name string) it.Layer { return it.PlainLayer(it.Tar(it.File(name, strings.Repeat("x", size)))) }
+	folder, err := archive.OpenDir(it.Layout(it.Image{Layers: []it.Layer{large("a"), large("b")}}).Dir(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer folder.Close()
+	var stream bytes.Buffer
+	if image, err := folder.Image(""); err != nil || image.Write(&stream) != nil {
+		t.Fatal("the image cannot be written: ", err)
+	}
+	// Whether it stops inside a file or between two, part of it is no image.
+	for _, end := range []int{size / 2, bytes.LastIndex(stream.Bytes(), []byte("blobs/"))} {
+		wantError(t, stream.Bytes()[:end], "", "layer sha256:")
+	}
+
+	files, err := archive.Receive(t.Context(), &stream, t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer files.Close()
+	image, err := files.Image("")
+	if err != nil {
+		t.Fatal(err)
+	}
+	first, err := image.Layers[0].Open()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := io.ReadFull(first, make([]byte, 1024)); err != nil || stream.Len() < size*3/2 {
+		t.Errorf("the first layer's start was read with only %d bytes to come: %v", stream.Len(), err)
+	}
+	if err := files.Finish(); err != nil || stream.Len() > 0 {
+		t.Errorf("it finished with %d bytes to come: %v", stream.Len(), err)
 	}
 }
 

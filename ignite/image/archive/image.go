@@ -48,7 +48,7 @@ func NewImage(rawConfig []byte, layers []Layer) (*Image, error) {
 	case file.RootFS.Type != "layers":
 		return nil, errors.New(`this is not a container image: its configuration has no rootfs of type "layers"`)
 	case !runsHere(&file.Platform):
-		return nil, &platformError{[]string{file.Platform.String()}}
+		return nil, &platformError{[]string{file.String()}}
 	case len(layers) > MaxLayers:
 		return nil, api.Errorf(api.CodeTooLarge, "the image has %d layers, over the limit of %d", len(layers), MaxLayers)
 	case len(layers) != len(diffIDs):

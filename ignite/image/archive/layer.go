@@ -17,7 +17,7 @@ type Layer struct {
 	Digest v1.Hash
 	// DiffID is the digest of the uncompressed tar.
 	DiffID v1.Hash
-	// Size is that of the stored bytes.
+	// Size is that of the stored bytes. It is not set while the archive is arriving.
 	Size int64
 	// Open returns the stored bytes, unchecked.
 	Open func() (io.ReadCloser, error)

@@ -64,6 +64,6 @@ func (a *readAhead) Read(p []byte) (int, error) {
 // close returns once the goroutine has let go of its reader.
 func (a *readAhead) close() {
 	close(a.stop)
-	for range a.full { //nolint:revive // draining is the wait
+	for range a.full {
 	}
 }

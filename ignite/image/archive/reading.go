@@ -96,16 +96,19 @@ func (r *reading) image(config []byte, stored []storedLayer) (*Image, error) {
 	for i, s := range stored {
 		layer := &image.Layers[i]
 		layer.Digest = s.digest
+		layer.Open = func() (io.ReadCloser, error) {
+			file, _, err := r.open(s.name)
+			return file, err
+		}
+		if r.archive.rest != nil {
+			continue // looking for the last layer would wait for all the others
+		}
 		file, size, err := r.open(s.name)
 		if err != nil {
 			return nil, fmt.Errorf("layer %s: %w", layer, err)
 		}
 		_ = file.Close()
 		layer.Size = size
-		layer.Open = func() (io.ReadCloser, error) {
-			file, _, err := r.open(s.name)
-			return file, err
-		}
 	}
 	return image, nil
 }

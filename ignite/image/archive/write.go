@@ -38,7 +38,8 @@ func (img *Image) files() []outFile {
 		}
 	}
 	table, _ := json.Marshal([]dockerEntry{entry}) // it holds only strings
-	return append(files, document(dockerManifestFile, table))
+	// The empty index spares the reader a wait for one.
+	return append([]outFile{document(indexFile, []byte(`{"schemaVersion":2,"manifests":[]}`)), document(dockerManifestFile, table)}, files...)
 }
 
 // Size is about the number of bytes that Write writes: tar's own are left out.
@@ -51,8 +52,8 @@ func (img *Image) Size() int64 {
 }
 
 // Write streams a tar of just this image, in the form of docker save. Layers go
-// as they are stored, for the reader to check. The manifest goes last, so that a
-// stream cut between two files is no image.
+// as they are stored, for the reader to check. Each file goes before those that it
+// names, so that Receive can hand out a layer while it arrives.
 func (img *Image) Write(w io.Writer) error {
 	out := tar.NewWriter(w)
 	for _, f := range img.files() {
