@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/rouse-vm/rouse/ignite/memory"
-	"github.com/rouse-vm/rouse/ignite/qmp"
 	"github.com/rouse-vm/rouse/ignite/vmm"
 )
 
@@ -72,9 +71,6 @@ func (d *Driver) load(ctx context.Context, f folder, want origin) (*vmm.VMM, sav
 	}
 	if err != nil {
 		v.Close()
-		if _, refused := errors.AsType[*qmp.Error](err); refused {
-			err = fmt.Errorf("%w: this VMM cannot load it: %s", memory.ErrUnusable, v.Complaint())
-		}
 		return nil, s, err
 	}
 	return v, s, nil

@@ -30,9 +30,12 @@ func (l *link) serve(f frame, handle func(*Stream)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch f.kind {
-	case kindHello, kindBye:
-		l.dropStreams()
+	case kindHello:
 		l.queue = l.queue[:0]
+		fallthrough
+	case kindBye:
+		// The queue stays: it may still hold this epoch's hello.
+		l.dropStreams()
 		l.send(f)
 	case kindOpen:
 		if l.streams[f.stream] == nil {

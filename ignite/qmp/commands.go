@@ -2,6 +2,7 @@ package qmp
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 )
@@ -33,12 +34,33 @@ func (c *Client) SaveDevices(ctx context.Context, to *os.File) error {
 	})
 }
 
-// LoadDevices reads what SaveDevices wrote, from a path that QEMU can open.
-func (c *Client) LoadDevices(ctx context.Context, path string) error {
-	_, err := run[none](ctx, c, "xen-load-devices-state", struct {
-		Filename string `json:"filename"`
-	}{path})
-	return err
+// ErrLoadFailed says that QEMU read a saved state and refused it.
+var ErrLoadFailed = errors.New("the VMM refused the saved state")
+
+// LoadDevices reads what SaveDevices wrote, from one of QEMU's descriptors. QEMU
+// must have been started to await a migration, and to report how it goes.
+func (c *Client) LoadDevices(ctx context.Context, fd int) error {
+	_, err := run[none](ctx, c, "migrate-incoming", struct {
+		URI string `json:"uri"`
+	}{fmt.Sprintf("fd:%d", fd)})
+	if err == nil {
+		select {
+		case <-c.loaded:
+			return nil
+		case <-c.refused:
+		case <-c.done:
+			err = c.err
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	// QEMU exits straight after it refuses.
+	select {
+	case <-c.refused:
+		return ErrLoadFailed
+	default:
+		return err
+	}
 }
 
 type fdSet struct {

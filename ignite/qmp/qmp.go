@@ -31,6 +31,8 @@ type Client struct {
 	conn     *net.UnixConn
 	replies  chan message
 	shutdown chan struct{} // closed when the guest has halted
+	loaded   chan struct{} // closed when a saved state has been loaded
+	refused  chan struct{} // closed when one has not
 	done     chan struct{} // closed with err set
 	err      error
 
@@ -43,11 +45,17 @@ type message struct {
 	Return json.RawMessage `json:"return"`
 	Error  *Error          `json:"error"`
 	Event  string          `json:"event"`
+	Data   struct {
+		Status string `json:"status"`
+	} `json:"data"`
 }
 
 // New takes over conn. Call Greet before any command.
 func New(conn *net.UnixConn) *Client {
-	c := &Client{conn: conn, replies: make(chan message, 1), shutdown: make(chan struct{}), done: make(chan struct{})}
+	c := &Client{
+		conn: conn, replies: make(chan message, 1), done: make(chan struct{}),
+		shutdown: make(chan struct{}), loaded: make(chan struct{}), refused: make(chan struct{}),
+	}
 	go func() {
 		c.err = c.readLoop(conn)
 		close(c.done)
@@ -56,7 +64,8 @@ func New(conn *net.UnixConn) *Client {
 }
 
 func (c *Client) readLoop(r io.Reader) error {
-	halt := sync.OnceFunc(func() { close(c.shutdown) })
+	closer := func(c chan struct{}) func() { return sync.OnceFunc(func() { close(c) }) }
+	halt, load, refuse := closer(c.shutdown), closer(c.loaded), closer(c.refused)
 	lines := bufio.NewScanner(r)
 	lines.Buffer(nil, maxLine)
 	for lines.Scan() {
@@ -67,6 +76,10 @@ func (c *Client) readLoop(r io.Reader) error {
 		switch {
 		case m.Event == "SHUTDOWN":
 			halt()
+		case m.Event == "MIGRATION" && m.Data.Status == "completed":
+			load()
+		case m.Event == "MIGRATION" && m.Data.Status == "failed":
+			refuse()
 		case m.ID != 0:
 			// A reply that is still waiting was given up on.
 			select {

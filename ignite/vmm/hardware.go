@@ -51,19 +51,20 @@ func (h Hardware) Args(files Files) []string {
 	}
 	return []string{
 		"-nodefaults", "-no-user-config", "-display", "none",
-		"-machine", "microvm,acpi=on,pit=off,pic=off,rtc=off,usb=off,pcie=off,auto-kernel-cmdline=off,mem-merge=off",
+		"-machine", "microvm,acpi=on,pit=off,pic=off,rtc=on,usb=off,pcie=off,auto-kernel-cmdline=off,mem-merge=off",
 		"-accel", accelerator, "-cpu", cpu, "-smp", strconv.Itoa(h.CPUs), "-m", fmt.Sprintf("%dB", h.RAM()),
 		"-global", "virtio-mmio.force-legacy=false",
 		// A halted guest keeps its VMM, so that its console can be read.
 		"-action", "reboot=shutdown,shutdown=pause",
 		"-chardev", fmt.Sprintf("ringbuf,id=%s,size=%d", consoleDevice, consoleSize), "-serial", "chardev:" + consoleDevice,
+		// The guest numbers devices from the highest bus down. Bus 0 gets no interrupts.
 		"-blockdev", "file,node-name=image,locking=off,read-only=on,filename=" + files.Image,
-		"-device", "virtio-blk-device,bus=virtio-mmio-bus.0,drive=image,num-queues=1",
+		"-device", "virtio-blk-device,bus=virtio-mmio-bus.23,drive=image,num-queues=1",
 		"-blockdev", "file,node-name=disk,locking=off,discard=unmap,filename=" + files.Disk,
 		// By default a full host disk would pause the guest, unseen.
-		"-device", "virtio-blk-device,bus=virtio-mmio-bus.1,drive=disk,num-queues=1,werror=report,rerror=report",
+		"-device", "virtio-blk-device,bus=virtio-mmio-bus.22,drive=disk,num-queues=1,werror=report,rerror=report",
 		"-chardev", "socket,id=channel,server=on," + files.Channel,
-		"-device", "virtio-serial-device,bus=virtio-mmio-bus.2,max_ports=2",
+		"-device", "virtio-serial-device,bus=virtio-mmio-bus.21,max_ports=2",
 		"-device", "virtserialport,nr=1,chardev=channel",
 	}
 }
@@ -72,7 +73,7 @@ func (h Hardware) Args(files Files) []string {
 func (h Hardware) KernelArgs(tscKHz int64) string {
 	args := []string{
 		"console=ttyS0", "loglevel=4", "panic=-1", "reboot=t", "pci=off", "i8042.noaux", "i8042.nokbd",
-		"nowatchdog", "audit=0", "cryptomgr.notests", "no_timer_check", "lsm=landlock,yama",
+		"nowatchdog", "audit=0", "cryptomgr.notests", "no_timer_check", "initcall_blacklist=cmos_init", "lsm=landlock,yama",
 		// Touched pages are what a park saves.
 		"transparent_hugepage=madvise", "init_on_alloc=0",
 		"GOMAXPROCS=1",

@@ -94,10 +94,13 @@ func (c Config) args() []string {
 		// The jail turns this path into descriptor 0.
 		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%d,share=off,mem-path=/memory", c.RAM()),
 		"-machine", "memory-backend=ram",
-		// Saved devices come without this section.
-		"-global", "migration.send-configuration=off",
 	}
-	for _, fd := range []int{imageFD, diskFD, devicesFD} {
+	if c.Boot == nil {
+		// Saved devices come without the configuration and description sections.
+		args = append(args, "-incoming", "defer", "-global", "migration.x-events=on",
+			"-global", "migration.send-configuration=off", "-machine", "suppress-vmdesc=on")
+	}
+	for _, fd := range []int{imageFD, diskFD} {
 		args = append(args, "-add-fd", fmt.Sprintf("fd=%d,set=%d", fd, fd))
 	}
 	// QEMU waits for our connection, so a guest that is loaded finds its port

@@ -115,9 +115,19 @@ func (v *VMM) SaveDevices(ctx context.Context) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, maxDeviceState))
 }
 
-// LoadDevices loads the state that Config.Devices gave.
+// LoadDevices loads the state that Config.Devices gave. The guest's memory must
+// be in place. If QEMU refuses the state, the error wraps memory.ErrUnusable.
 func (v *VMM) LoadDevices(ctx context.Context) error {
-	return v.Control.LoadDevices(ctx, fdPath(devicesFD))
+	err := v.Control.LoadDevices(ctx, devicesFD)
+	if !errors.Is(err, qmp.ErrLoadFailed) {
+		return err
+	}
+	// It gives its reason as it exits.
+	select {
+	case <-v.Exited():
+	case <-ctx.Done():
+	}
+	return fmt.Errorf("%w: this VMM cannot load it: %s", memory.ErrUnusable, v.Complaint())
 }
 
 // LastWords picks from the guest's console the line that says why it halted.
