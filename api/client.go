@@ -95,11 +95,15 @@ func (r request) withStream(contentType string, body io.Reader) request {
 	return r
 }
 
-func (c *Client) address(path string, query url.Values) string {
-	if len(query) == 0 {
-		return c.base + path
+func (c *Client) address(path string, query url.Values) (string, error) {
+	switch {
+	case strings.Contains(path+"/", "//"):
+		return "", Errorf(CodeInvalid, "a name or ID is empty")
+	case len(query) == 0:
+		return c.base + path, nil
+	default:
+		return c.base + path + "?" + query.Encode(), nil
 	}
-	return c.base + path + "?" + query.Encode()
 }
 
 func (c *Client) header() http.Header {
@@ -108,7 +112,11 @@ func (c *Client) header() http.Header {
 
 // send makes a request and returns a successful response, whose body the caller closes.
 func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(ctx, r.method, c.address(r.path, r.query), r.body)
+	address, err := c.address(r.path, r.query)
+	if err != nil {
+		return nil, err
+	}
+	req, err := http.NewRequestWithContext(ctx, r.method, address, r.body)
 	if err != nil {
 		return nil, err
 	}
@@ -162,7 +170,7 @@ func call[Rep any](ctx context.Context, c *Client, r request) (Rep, error) {
 
 // callWith is call with a JSON body.
 func callWith[Rep, Req any](ctx context.Context, c *Client, r request, body Req) (Rep, error) {
-	data, err := json.Marshal(body)
+	data, err := encode(body)
 	if err != nil {
 		var none Rep
 		return none, err
@@ -171,10 +179,24 @@ func callWith[Rep, Req any](ctx context.Context, c *Client, r request, body Req)
 	return call[Rep](ctx, c, r)
 }
 
+// encode is json.Marshal, except that it refuses bytes that are not UTF-8. Marshal
+// replaces those with an escape that it writes for nothing else.
+func encode[Req any](body Req) ([]byte, error) {
+	data, err := json.Marshal(body)
+	if bytes.Contains(bytes.ReplaceAll(data, []byte(`\\`), nil), []byte(`\ufffd`)) {
+		return nil, Errorf(CodeInvalid, "an argument or a value is not UTF-8 text")
+	}
+	return data, err
+}
+
 // dial opens a WebSocket. ctx bounds only the handshake.
 func (c *Client) dial(ctx context.Context, path string, query url.Values) (*websocket.Conn, error) {
+	address, err := c.address(path, query)
+	if err != nil {
+		return nil, err
+	}
 	options := &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: c.header()}
-	conn, resp, err := websocket.Dial(ctx, c.address(path, query), options) //nolint:bodyclose // Dial owns the body.
+	conn, resp, err := websocket.Dial(ctx, address, options) //nolint:bodyclose // Dial owns the body.
 	switch {
 	case err == nil:
 		return conn, nil

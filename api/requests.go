@@ -72,7 +72,7 @@ type Paging struct {
 // Page is one page of a list.
 type Page[T any] struct {
 	Items []T    `json:"items"`
-	Next  string `json:"next,omitempty" doc:"The cursor of the next page; absent on the last."`
+	Next  string `json:"next,omitempty" doc:"The cursor of the next page; absent on the last, except for events."`
 }
 
 // SandboxFilter selects sandboxes. Without a status it leaves out removed ones.

@@ -34,8 +34,7 @@ func ParseDuration(text string) (Duration, error) {
 		return 0, nil
 	}
 	malformed := fmt.Errorf("%.64q is not a duration: write a positive number with ms, s, m, h or d, like 90s or 1h30m, or none", text)
-	// Elsewhere a capital M means months, and a wrong guess would remove a sandbox early.
-	if rest == "" || len(rest) > maxUnitText || strings.Count(text, "M") > strings.Count(text, "MS") {
+	if rest == "" || len(rest) > maxUnitText {
 		return 0, malformed
 	}
 	var total int64
@@ -52,6 +51,10 @@ func ParseDuration(text string) (Duration, error) {
 			return 0, fmt.Errorf("%q is too long: the most is %dd", text, math.MaxInt64/day)
 		}
 		total += part
+	}
+	// A wrong guess would remove a sandbox early.
+	if strings.Count(strings.ReplaceAll(text, "Ms", "ms"), "M") > strings.Count(text, "MS") {
+		return 0, fmt.Errorf("%q could mean minutes or months: write m for minutes, or a number of days with d", text)
 	}
 	return Duration(total), nil
 }

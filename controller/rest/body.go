@@ -5,9 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/rouse-vm/rouse/api"
 )
 
 // huma keeps only the text of a decoding error, so the field travels in it, between these.
@@ -27,13 +31,49 @@ func decodeJSON(data []byte, into any) error {
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return fmt.Errorf("not valid JSON at byte %d", syntax.Offset)
 	}
+	if _, updates := into.(*api.UpdateRequest); err == nil && updates {
+		return refuseNulls(data)
+	}
 	if err == nil {
 		return nil
 	}
 	field := faultyField(data, reflect.TypeOf(into))
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		err = fmt.Errorf("does not fit a value of kind %s", mismatch.Type.Kind())
+		err = fmt.Errorf("expected %s", expected(mismatch.Type))
 	}
+	return fieldError(field, err)
+}
+
+// expected describes the types whose values can pass the schema and still not decode.
+func expected(target reflect.Type) string {
+	switch {
+	case target == reflect.TypeFor[api.Duration](), target == reflect.TypeFor[*api.Duration]():
+		return `a duration as text, like "90s", "1h30m" or "none"`
+	case target.Kind() == reflect.Uint16:
+		return "a port from 1 to 65535"
+	case target.Kind() == reflect.Int:
+		return "a whole number of at most 18 digits, with no point or exponent"
+	default:
+		return "a value of kind " + target.Kind().String()
+	}
+}
+
+// refuseNulls is for a PATCH, where null means "clear it" to some callers and "leave
+// it" to others. A TTL that stayed against the caller's wish would remove the sandbox.
+func refuseNulls(data []byte) error {
+	var members map[string]*json.RawMessage
+	if err := json.Unmarshal(data, &members); err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(members)) {
+		if members[name] == nil {
+			return fieldError(name, errors.New(`is null: leave it out to keep it, or clear it with "none", "", [] or {}`))
+		}
+	}
+	return nil
+}
+
+func fieldError(field string, err error) error {
 	return fmt.Errorf("%s%s%s%w", fieldOpen, field, fieldClose, err)
 }
 
@@ -51,6 +91,14 @@ func faultyField(data []byte, target reflect.Type) string {
 	for target.Kind() == reflect.Pointer {
 		target = target.Elem()
 	}
+	var elements []json.RawMessage
+	if target.Kind() == reflect.Slice && json.Unmarshal(data, &elements) == nil {
+		for i, element := range elements {
+			if !fits(element, target.Elem()) {
+				return joinField(fmt.Sprintf("[%d]", i), faultyField(element, target.Elem()))
+			}
+		}
+	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	if open, _ := decoder.Token(); open != json.Delim('{') || target.Kind() != reflect.Struct {
 		return ""
@@ -64,7 +112,7 @@ func faultyField(data []byte, target reflect.Type) string {
 		}
 		for _, field := range reflect.VisibleFields(target) {
 			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-			if name != "" && strings.EqualFold(name, key) && json.Unmarshal(value, reflect.New(field.Type).Interface()) != nil {
+			if name != "" && strings.EqualFold(name, key) && !fits(value, field.Type) {
 				return joinField(name, faultyField(value, field.Type))
 			}
 		}
@@ -72,7 +120,16 @@ func faultyField(data []byte, target reflect.Type) string {
 	return ""
 }
 
-func joinField(outer, inner string) string { return strings.Trim(outer+"."+inner, ".") }
+func fits(data []byte, target reflect.Type) bool {
+	return json.Unmarshal(data, reflect.New(target).Interface()) == nil
+}
+
+func joinField(outer, inner string) string {
+	if strings.HasPrefix(inner, "[") {
+		return outer + inner
+	}
+	return strings.Trim(outer+"."+inner, ".")
+}
 
 // orZero stands in for a body that was left out.
 func orZero[T any](body *T) T {

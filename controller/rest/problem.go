@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/validation"
 
 	"github.com/rouse-vm/rouse/api"
 )
@@ -72,6 +73,9 @@ func invalidField(detail *huma.ErrorDetail) *api.Error {
 	if rest, ok := strings.CutPrefix(message, "expected required property "); ok {
 		missing, _, _ := strings.Cut(rest, " ")
 		field, message = joinField(field, missing), "is required"
+	}
+	if message == validation.MsgUnexpectedProperty {
+		message = "is not a known field: /openapi.json lists them"
 	}
 	if field == "" {
 		return api.Errorf(api.CodeInvalid, "request body: %s", message)

@@ -4,22 +4,18 @@ package rest
 import (
 	"crypto/sha256"
 	"crypto/subtle"
-	"encoding/json"
 	"log/slog"
 	"net/http"
+	"path"
 	"strings"
-	"sync"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller"
 )
-
-const healthPath = "/healthz"
 
 // Config is what the API serves.
 type Config struct {
@@ -68,6 +64,7 @@ func New(config Config) http.Handler {
 		register()
 	}
 	s.registerService(config.Metrics)
+	s.mux.HandleFunc("/", s.unrouted)
 	return s
 }
 
@@ -77,6 +74,11 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Path != healthPath && !s.authorized(r) {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		s.fail(w, r, api.Errorf(api.CodeUnauthorized, "the bearer token is missing or wrong: it is in admin.token in the server's data folder"))
+		return
+	}
+	// The mux would redirect, and /v1/sandboxes//park would then mean a sandbox named park.
+	if escaped := r.URL.EscapedPath(); path.Clean(escaped) != escaped {
+		s.fail(w, r, noSuchPath(r))
 		return
 	}
 	s.mux.ServeHTTP(w, r)
@@ -90,30 +92,6 @@ func (s *server) authorized(r *http.Request) bool {
 	return strings.EqualFold(scheme, "Bearer") && token != "" && subtle.ConstantTimeCompare(hash[:], s.tokenHash[:]) == 1
 }
 
-// registerService adds what lies outside /v1.
-func (s *server) registerService(metrics prometheus.Gatherer) {
-	s.mux.HandleFunc("GET "+healthPath, func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = w.Write([]byte("ok\n"))
-	})
-	if metrics != nil {
-		s.mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{
-			ErrorLog:      slog.NewLogLogger(s.log.Handler(), slog.LevelError),
-			ErrorHandling: promhttp.ContinueOnError,
-		}))
-	}
-	document := sync.OnceValues(func() ([]byte, error) { return json.Marshal(s.api.OpenAPI()) })
-	s.stream(huma.Operation{Method: http.MethodGet, Path: "/openapi.json", Hidden: true}, func(w http.ResponseWriter, _ *http.Request) error {
-		data, err := document()
-		if err != nil {
-			return err
-		}
-		w.Header().Set("Content-Type", "application/json")
-		_, err = w.Write(data)
-		return err
-	})
-	s.mux.HandleFunc("/", s.unrouted)
-}
-
 // unrouted answers in place of the mux, whose own 404 and 405 are plain text.
 func (s *server) unrouted(w http.ResponseWriter, r *http.Request) {
 	var allowed []string
@@ -123,9 +101,13 @@ func (s *server) unrouted(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	if len(allowed) == 0 {
-		s.fail(w, r, api.Errorf(api.CodeNotFound, "the API has no path %.200q: /openapi.json lists them", r.URL.Path))
+		s.fail(w, r, noSuchPath(r))
 		return
 	}
 	w.Header().Set("Allow", strings.Join(allowed, ", "))
 	s.fail(w, r, api.Errorf(api.CodeMethodNotAllowed, "%.200q takes %s", r.URL.Path, strings.Join(allowed, ", ")))
+}
+
+func noSuchPath(r *http.Request) error {
+	return api.Errorf(api.CodeNotFound, "the API has no path %.200q: /openapi.json lists them", r.URL.Path)
 }

@@ -106,4 +106,3 @@ const (
 	maxBodyBytes = 1 << 20
 	bodyTimeout  = 30 * time.Second
 )
-

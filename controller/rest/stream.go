@@ -19,9 +19,7 @@ var pathParameter = regexp.MustCompile(`\{(\w+)\}`)
 // An error before the answer has begun becomes a problem. A later one cuts the
 // connection, so that the caller cannot take a part for the whole.
 func (s *server) stream(op huma.Operation, handle func(http.ResponseWriter, *http.Request) error) {
-	if !op.Hidden {
-		s.document(op)
-	}
+	s.document(op)
 	s.mux.HandleFunc(op.Method+" "+op.Path, func(w http.ResponseWriter, r *http.Request) {
 		answer := &watchedWriter{ResponseWriter: w}
 		err := handle(answer, r)

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -51,7 +50,7 @@ func (a *app) printEvents(ctx context.Context, client *api.Client, filter api.Ev
 		case !a.json:
 			err = a.printEvent(event)
 		case follow:
-			err = json.NewEncoder(a.stdout).Encode(event)
+			err = writeJSON(a.stdout, event, "")
 		default:
 			all = append(all, event)
 		}

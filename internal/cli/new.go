@@ -39,7 +39,7 @@ and command. Flags override the template. Ports are private unless marked public
 			if len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
 				return fmt.Errorf("unexpected argument %q: a name goes after --name, and a command after --", args[0])
 			}
-			return nil
+			return checkSecretNames(f.request.Secrets)
 		},
 	}
 	f.add(cmd)
@@ -53,6 +53,12 @@ and command. Flags override the template. Ports are private unless marked public
 			f.request.Command = args
 			return a.create(ctx, client, f)
 		},
+		started: a.showSandbox(func(sandbox api.Sandbox, _ api.Operation) error {
+			if note := expiryNote(sandbox); note != "" {
+				a.notef("%s", note)
+			}
+			return nil
+		}),
 		done: a.showSandbox(func(sandbox api.Sandbox, _ api.Operation) error { return a.printCreated("Created", sandbox) }),
 	})
 }
@@ -80,7 +86,7 @@ func (f *newFlags) add(cmd *cobra.Command) {
 func (a *app) create(ctx context.Context, client *api.Client, f newFlags) (api.Operation, error) {
 	var file *specfile.File
 	if f.policyFile != "" {
-		policy, read, err := readSpec[api.NetworkPolicy](a, f.policyFile)
+		policy, read, err := readSpec[api.NetworkPolicy](ctx, a, f.policyFile)
 		if err != nil {
 			return api.Operation{}, err
 		}
@@ -139,15 +145,20 @@ func (a *app) printCreated(verb string, sandbox api.Sandbox) error {
 
 // noteExpiry warns of an absolute TTL, which deletes data. Under --json it goes to stderr.
 func (a *app) noteExpiry(sandbox api.Sandbox) {
-	if sandbox.ExpiresAt.IsZero() {
-		return
-	}
-	note := fmt.Sprintf("%s will be removed, with its disk and snapshots, at %s", displayName(sandbox), moment(sandbox.ExpiresAt))
-	if a.json {
+	switch note := expiryNote(sandbox); {
+	case note == "":
+	case a.json:
 		a.notef("%s", note)
-	} else {
+	default:
 		_ = a.printf("%s", note)
 	}
+}
+
+func expiryNote(sandbox api.Sandbox) string {
+	if sandbox.ExpiresAt.IsZero() {
+		return ""
+	}
+	return fmt.Sprintf("%s will be removed, with its disk and snapshots, at %s", displayName(sandbox), moment(sandbox.ExpiresAt))
 }
 
 func nameAndID(sandbox api.Sandbox) string {

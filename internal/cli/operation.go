@@ -13,6 +13,8 @@ import (
 // lifecycle is a verb that starts an operation.
 type lifecycle struct {
 	start func(ctx context.Context, client *api.Client, args []string) (api.Operation, error)
+	// started, if set, adds notes under --no-wait. The work has begun, so it cannot fail the verb.
+	started func(ctx context.Context, client *api.Client, op api.Operation) error
 	// done prints the result of an operation that succeeded.
 	done func(ctx context.Context, client *api.Client, op api.Operation) error
 }
@@ -26,6 +28,9 @@ func (a *app) withLifecycle(cmd *cobra.Command, verb lifecycle) *cobra.Command {
 			return err
 		}
 		if *noWait {
+			if verb.started != nil {
+				_ = verb.started(ctx, client, op)
+			}
 			return a.printStarted(op)
 		}
 		if op, err = a.await(ctx, client, op); err != nil {

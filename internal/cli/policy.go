@@ -40,7 +40,7 @@ is left out caps nothing.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeFiles,
 		RunE: a.withClient(func(ctx context.Context, client *api.Client, args []string) error {
-			policy, file, err := readSpec[api.Policy](a, args[0])
+			policy, file, err := readSpec[api.Policy](ctx, a, args[0])
 			if err != nil {
 				return err
 			}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -42,8 +43,8 @@ func (a *app) secretSetCommand() *cobra.Command {
 		Long: `Create or change a secret. The value comes from a hidden prompt, from standard input
 or from --from-file; never from the command line, which other users can read.
 
-It must be text. A byte order mark is dropped, and so is the line end of a value
-that is one line. --raw keeps both.`,
+It must be text. A byte order mark is dropped, line ends become Unix ones, and a
+value of one line loses its line end. --raw keeps every byte.`,
 		Example: `  rouse secret set API_KEY
   pass show api-key | rouse secret set API_KEY --redeliver
   rouse secret set TLS_KEY --from-file key.pem`,
@@ -122,7 +123,7 @@ func (a *app) secretValue(ctx context.Context, name string, f secretFlags) (stri
 		return readSecret(file, f.raw)
 	}
 	if fd, ok := terminal(a.stdin); ok {
-		return a.promptSecret(fd, name)
+		return a.promptSecret(fd, name, f.raw)
 	}
 	input := stdio{in: a.stdin}.input(ctx)
 	defer input.Close()
@@ -142,20 +143,44 @@ func readSecret(input io.Reader, raw bool) (string, error) {
 	case !utf8.Valid(data):
 		// JSON would quietly replace the invalid bytes.
 		return "", api.Invalid("value", "is not UTF-8 text: encode binary data, with base64 for example")
+	case len(data) == 0:
+		return "", errEmptySecret
+	case raw:
+		return string(data), nil
+	default:
+		return tidySecret(string(data))
 	}
-	value := string(data)
-	if line := strings.TrimRight(value, "\r\n"); !raw && !strings.ContainsAny(line, "\r\n") {
-		value = line
+}
+
+var errEmptySecret = api.Invalid("value", "is empty")
+
+// tidySecret undoes what editors and echo add. A space may be part of a password,
+// so one at either end of a line is for the user to decide.
+func tidySecret(value string) (string, error) {
+	value = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(value)
+	switch core := strings.TrimSpace(value); {
+	case core == "":
+		return "", errEmptySecret
+	case strings.Contains(core, "\n"):
+		return value, nil
+	case core != strings.Trim(value, "\n"):
+		return "", api.Invalid("value", "starts or ends with a space: remove it, or keep it with --raw")
+	default:
+		return core, nil
 	}
-	if value == "" {
-		return "", api.Invalid("value", "is empty")
+}
+
+// checkSecretNames refuses NAME=VALUE before it can reach the server or a message.
+func checkSecretNames(names []string) error {
+	if slices.ContainsFunc(names, func(name string) bool { return strings.Contains(name, "=") }) {
+		return errors.New("--secret takes only a name: store the value first, with rouse secret set")
 	}
-	return value, nil
+	return nil
 }
 
 // promptSecret reads in raw mode, where Ctrl-C arrives as input and so cannot
 // leave the terminal without its echo.
-func (a *app) promptSecret(fd int, name string) (string, error) {
+func (a *app) promptSecret(fd int, name string, raw bool) (string, error) {
 	state, err := term.MakeRaw(fd)
 	if err != nil {
 		return "", err
@@ -173,7 +198,7 @@ func (a *app) promptSecret(fd int, name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return readSecret(strings.NewReader(line), true)
+	return readSecret(strings.NewReader(line), raw)
 }
 
 func (a *app) secretListCommand() *cobra.Command {

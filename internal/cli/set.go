@@ -22,6 +22,8 @@ func (a *app) setCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "set SB",
 		Short: "Change the settings that you name, and leave the rest",
+		Long: `Change the settings that you name, and leave the rest. For another image use
+upgrade; for another size, restore a snapshot with --cpus and --memory.`,
 		Example: `  rouse set web --idle-ttl 10m --ttl none
   rouse set web --label team=search --remove-label draft
   rouse set db --snapshot-every 1h --snapshot-keep 24 --before-park 'redis-cli save'`,
@@ -29,7 +31,7 @@ func (a *app) setCommand() *cobra.Command {
 			if reflect.ValueOf(f).IsZero() {
 				return errors.New("nothing to change: give at least one flag")
 			}
-			return nil
+			return checkSecretNames(f.secrets)
 		}),
 		ValidArgsFunction: a.completeFirst(sandboxNames),
 		RunE: a.withClient(func(ctx context.Context, client *api.Client, args []string) error {

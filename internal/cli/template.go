@@ -14,9 +14,11 @@ import (
 )
 
 // readSpec reads a YAML or JSON file, or standard input for "-".
-func readSpec[T specfile.Document](a *app, path string) (T, *specfile.File, error) {
+func readSpec[T specfile.Document](ctx context.Context, a *app, path string) (T, *specfile.File, error) {
 	if path == "-" {
-		return specfile.Read[T]("standard input", a.stdin)
+		input := stdio{in: a.stdin}.input(ctx)
+		defer input.Close()
+		return specfile.Read[T]("standard input", input)
 	}
 	file, err := os.Open(path)
 	if err != nil {
@@ -56,7 +58,7 @@ FILE is -. NAME overrides the name in the file. A file looks like this:
 		Args:              cobra.RangeArgs(1, 2),
 		ValidArgsFunction: completeFiles,
 		RunE: a.withClient(func(ctx context.Context, client *api.Client, args []string) error {
-			template, file, err := readSpec[api.Template](a, args[len(args)-1])
+			template, file, err := readSpec[api.Template](ctx, a, args[len(args)-1])
 			if err != nil {
 				return err
 			}
