@@ -29,7 +29,8 @@ func Main() error {
 	if err := prepare(); err != nil {
 		return err
 	}
-	m, err := openMachine()
+	processes := process.New(process.Config{Cgroup: cgroupDir, SecretsDir: "/run/secrets"})
+	m, err := openMachine(processes)
 	if err != nil {
 		return err
 	}
@@ -41,7 +42,6 @@ func Main() error {
 	server := new(protocol.Server)
 	m.register(server)
 	protocol.HandleStream(server, protocol.CallDial, newDialer().relay)
-	processes := process.New(process.Config{Cgroup: cgroupDir, SecretsDir: "/run/secrets"})
 	processes.Register(server)
 	files.Register(server, processes.DefaultOwner)
 	return server.Serve(port)

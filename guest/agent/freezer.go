@@ -8,25 +8,28 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rouse-vm/rouse/guest/agent/process"
 )
 
 // freezer stops and continues the cgroup that holds all of the user's processes.
 type freezer struct {
 	control, events int
+	processes       *process.Manager
 }
 
-func openFreezer() (*freezer, error) {
+func openFreezer(processes *process.Manager) (*freezer, error) {
 	control, err := unix.Open(cgroupDir+"/cgroup.freeze", unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	events, err2 := unix.Open(cgroupDir+"/cgroup.events", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err := errors.Join(err, err2); err != nil {
 		return nil, fmt.Errorf("open the cgroup freezer: %w", err)
 	}
-	return &freezer{control, events}, nil
+	return &freezer{control, events, processes}, nil
 }
 
 // freeze returns once every process has stopped.
 func (f *freezer) freeze(ctx context.Context) error {
-	if _, err := rawWrite(f.control, []byte("1")); err != nil {
+	if err := f.set(true, "1"); err != nil {
 		return fmt.Errorf("freeze: %w", err)
 	}
 	// The kernel signals cgroup.events at most every 10 ms, and most freezes are
@@ -46,8 +49,15 @@ func (f *freezer) freeze(ctx context.Context) error {
 }
 
 func (f *freezer) thaw() error {
-	if _, err := rawWrite(f.control, []byte("0")); err != nil {
+	if err := f.set(false, "0"); err != nil {
 		return fmt.Errorf("thaw: %w", err)
 	}
 	return nil
+}
+
+func (f *freezer) set(frozen bool, value string) error {
+	return f.processes.SetFrozen(frozen, func() error {
+		_, err := rawWrite(f.control, []byte(value))
+		return err
+	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rouse-vm/rouse/guest/agent/process"
 	"github.com/rouse-vm/rouse/guest/protocol"
 )
 
@@ -24,12 +25,12 @@ type machine struct {
 	disk     *os.File // nil until Boot
 }
 
-func openMachine() (*machine, error) {
+func openMachine(processes *process.Manager) (*machine, error) {
 	random, err := unix.Open("/dev/urandom", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("open /dev/urandom: %w", err)
 	}
-	freezer, err := openFreezer()
+	freezer, err := openFreezer(processes)
 	return &machine{random: random, freezer: freezer}, err
 }
 
