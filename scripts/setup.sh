@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what Rouse needs and does not find: Debian packages for the system,
 # and a kernel and BusyBox for the guests, unpacked into the user's cache.
-# Arguments name more packages to install, as PROGRAM=PACKAGE.
+# Arguments name more packages to install, as PROGRAM=PACKAGE or /FILE=PACKAGE.
 set -euo pipefail
 
 cache=${ROUSE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rouse}
@@ -10,7 +10,7 @@ PATH=$PATH:/usr/sbin:/sbin
 install_packages() {
 	local need missing=() sudo=()
 	for need in "$@"; do
-		command -v "${need%%=*}" >/dev/null || missing+=("${need#*=}")
+		[[ $need = /* && -e ${need%%=*} ]] || command -v "${need%%=*}" >/dev/null || missing+=("${need#*=}")
 	done
 	[ ${#missing[@]} -gt 0 ] || return 0
 	if ! command -v apt-get >/dev/null; then
