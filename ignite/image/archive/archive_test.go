@@ -275,3 +275,24 @@ func FuzzArchive(f *testing.F) {
 		}
 	})
 }
+
+// FuzzDocuments gives its inputs their right digests, which FuzzArchive never finds.
+func FuzzDocuments(f *testing.F) {
+	files := it.Files{}
+	entry := files.AddImage(mixed)
+	manifest := files["blobs/sha256/"+entry.Digest.Hex]
+	f.Add(bytes.ReplaceAll(manifest, []byte(mixed.ID()), []byte("CONFIG")), files["blobs/sha256/"+mixed.ID()[7:]])
+	f.Add([]byte(`{"manifests":[{"digest":"CONFIG","platform":{"os":"linux","variant":"v2"}}]}`), manifest)
+	dir := f.TempDir()
+	f.Fuzz(func(t *testing.T, manifest, config []byte) {
+		files := it.Layout(mixed)
+		manifest = bytes.ReplaceAll(manifest, []byte("CONFIG"), []byte(files.AddBlob("", config).Digest.String()))
+		image, layers, err := load(t.Context(), dir, files.WithIndex(files.AddBlob("", manifest)).Tar(), "")
+		if err != nil {
+			return
+		}
+		if image.ID != it.Digest(config) && image.ID != mixed.ID() || len(layers) > archive.MaxLayers {
+			t.Errorf("it gave %s, with %d layers", image.ID, len(layers))
+		}
+	})
+}
