@@ -7,7 +7,7 @@ import (
 )
 
 func TestFileModesAreOctal(t *testing.T) {
-	for text, want := range map[string]string{"644": "0644", " 0755 ": "0755", "7777": "7777", "0": "0000", "": "", "8": "", "10000": "", "-1": "", "rwx": ""} {
+	for text, want := range map[string]string{"644": "0644", "0755\n": "0755", "7777": "7777", "0": "0000", "": "", "8": "", "10000": "", "-1": "", "rwx": ""} {
 		var mode api.FileMode
 		if err := mode.UnmarshalText([]byte(text)); (err != nil) != (want == "") || err == nil && mode.String() != want {
 			t.Errorf("%q: got %s, %v", text, mode, err)

@@ -37,7 +37,7 @@ func (s *server) sessionStream(op huma.Operation, run func(context.Context, *htt
 		}
 		conn, err := websocket.Accept(w, r, nil)
 		if err != nil {
-			return nil //nolint:nilerr // Accept has answered.
+			return nil // Accept has answered.
 		}
 		peer := newSocket(conn)
 		defer peer.close()

@@ -14,6 +14,8 @@ import (
 const (
 	// lingerTime is how long after an exit those left behind may add to its output.
 	lingerTime = 200 * time.Millisecond
+	// eofInterval is how often a terminal whose input has ended is told so.
+	eofInterval = 250 * time.Millisecond
 	// maxPipe is the most that a pipe can hold.
 	maxPipe = 1 << 20
 	// Buffers start this small and grow when filled, so that quiet processes are cheap.
@@ -80,8 +82,7 @@ func (s *stdio) feed(ctx context.Context, input io.Reader) {
 	for {
 		n, err := input.Read(buffer)
 		if errors.Is(err, io.EOF) && s.terminal {
-			const controlD = 4
-			s.write(ctx, []byte{controlD})
+			s.typeEOF(ctx)
 		} else if errors.Is(err, io.EOF) {
 			_ = s.stdin.Close()
 		}
@@ -90,6 +91,19 @@ func (s *stdio) feed(ctx context.Context, input io.Reader) {
 		}
 		if n == firstBuffer && len(buffer) == firstBuffer {
 			buffer = make([]byte, 64<<10)
+		}
+	}
+}
+
+// typeEOF presses Ctrl-D until the session ends. One press is not enough: it may
+// only end a line, and a shell that is just setting up its line editor loses it.
+func (s *stdio) typeEOF(ctx context.Context) {
+	const controlD = 4
+	for s.write(ctx, []byte{controlD}) {
+		select {
+		case <-time.After(eofInterval):
+		case <-ctx.Done():
+			return
 		}
 	}
 }
