@@ -48,7 +48,7 @@ type Labels map[string]string
 
 // Port is a guest port that the router serves.
 type Port struct {
-	Port   uint16 `json:"port" doc:"The TCP port inside the sandbox."`
+	Port   uint16 `json:"port" minimum:"1" doc:"The TCP port inside the sandbox."`
 	Public bool   `json:"public,omitempty" doc:"Serve it without a token."`
 	NoWake bool   `json:"no_wake,omitempty" doc:"Refuse requests while the sandbox is parked."`
 	H2C    bool   `json:"h2c,omitempty" doc:"Speak cleartext HTTP/2 to the app."`

@@ -49,10 +49,8 @@ func expected(target reflect.Type) string {
 	switch {
 	case target == reflect.TypeFor[api.Duration](), target == reflect.TypeFor[*api.Duration]():
 		return `a duration as text, like "90s", "1h30m" or "none"`
-	case target.Kind() == reflect.Uint16:
-		return "a port from 1 to 65535"
-	case target.Kind() == reflect.Int:
-		return "a whole number of at most 18 digits, with no point or exponent"
+	case target.Kind() == reflect.Int, target.Kind() == reflect.Uint16:
+		return "a small whole number, with no point or exponent"
 	default:
 		return "a value of kind " + target.Kind().String()
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
 
@@ -49,18 +50,25 @@ func problemFor(err error) *problem {
 
 // humaError gets both the errors of handlers and huma's own refusals.
 func humaError(status int, message string, causes ...error) huma.StatusError {
-	switch {
-	case status == http.StatusInternalServerError:
+	switch status {
+	case http.StatusInternalServerError:
 		return problemFor(errors.Join(causes...))
-	case status == http.StatusRequestEntityTooLarge:
-		return &problem{body: api.Errorf(api.CodeTooLarge, "%s", message)}
-	case status == http.StatusUnsupportedMediaType:
+	case http.StatusRequestEntityTooLarge:
+		return problemFor(&http.MaxBytesError{Limit: limitIn(message)})
+	case http.StatusUnsupportedMediaType:
 		return &problem{body: api.Invalid("Content-Type", "expected application/json")}
 	}
 	if detail, ok := errors.AsType[*huma.ErrorDetail](errors.Join(causes...)); ok {
 		return &problem{body: invalidField(detail)}
 	}
 	return &problem{body: api.Errorf(api.CodeInvalid, "%s", message)}
+}
+
+// limitIn reads the limit from huma's message about a body that is too large.
+func limitIn(message string) int64 {
+	limit := int64(maxBodyBytes)
+	_, _ = fmt.Sscanf(message, "request body is too large limit=%d", &limit)
+	return limit
 }
 
 // invalidField never uses detail.Value, which can be a secret or a whole body that holds one.
@@ -76,6 +84,9 @@ func invalidField(detail *huma.ErrorDetail) *api.Error {
 	}
 	if message == validation.MsgUnexpectedProperty {
 		message = "is not a known field: /openapi.json lists them"
+	}
+	if strings.Contains(field, "port") && strings.HasPrefix(message, "expected number ") {
+		message = "expected a port from 1 to 65535"
 	}
 	if field == "" {
 		return api.Errorf(api.CodeInvalid, "request body: %s", message)

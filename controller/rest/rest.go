@@ -4,8 +4,10 @@ package rest
 import (
 	"crypto/sha256"
 	"crypto/subtle"
+	"fmt"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"path"
 	"strings"
 
@@ -76,12 +78,30 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		s.fail(w, r, api.Errorf(api.CodeUnauthorized, "the bearer token is missing or wrong: it is in admin.token in the server's data folder"))
 		return
 	}
-	// The mux would redirect, and /v1/sandboxes//park would then mean a sandbox named park.
-	if escaped := r.URL.EscapedPath(); path.Clean(escaped) != escaped {
-		s.fail(w, r, noSuchPath(r))
+	if err := checkTarget(r); err != nil {
+		s.fail(w, r, err)
 		return
 	}
 	s.mux.ServeHTTP(w, r)
+}
+
+// checkTarget refuses a URL that net/http would quietly take for another.
+func checkTarget(r *http.Request) error {
+	// The mux would redirect, and /v1/sandboxes//park would then mean a sandbox named park.
+	if escaped := r.URL.EscapedPath(); path.Clean(escaped) != escaped {
+		return noSuchPath(r)
+	}
+	// A filter that is dropped selects too much.
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return api.Errorf(api.CodeInvalid, "the query is not URL-encoded: %v", err)
+	}
+	for name, values := range query {
+		if len(values) > 1 && name != "label" {
+			return api.Invalid(fmt.Sprintf("%.64s", name), "is given %d times, and takes one value", len(values))
+		}
+	}
+	return nil
 }
 
 // authorized compares hashes, so that timing gives away neither the token nor its length.

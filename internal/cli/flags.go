@@ -21,6 +21,9 @@ func (parsedFlag) Type() string            { return "VALUE" }
 // valueFlag adds a flag that parse reads. The word of usage in backquotes names its value.
 func valueFlag[T any](flags *pflag.FlagSet, into *T, name, usage string, parse func(string) (T, error)) {
 	flags.Var(parsedFlag(func(text string) (err error) {
+		if flags.Changed(name) {
+			return errors.New("it takes one value, and is given more than once")
+		}
 		*into, err = parse(text)
 		return err
 	}), name, usage)
@@ -36,10 +39,11 @@ func optionalFlag[T any](flags *pflag.FlagSet, into **T, name, usage string, par
 
 // repeatedFlag adds a flag that may be given many times.
 func repeatedFlag[T any](flags *pflag.FlagSet, into *[]T, name, usage string, parse func(string) (T, error)) {
-	valueFlag(flags, into, name, usage+"; repeatable", func(text string) ([]T, error) {
+	flags.Var(parsedFlag(func(text string) error {
 		value, err := parse(text)
-		return append(*into, value), err
-	})
+		*into = append(*into, value)
+		return err
+	}), name, usage+"; repeatable")
 }
 
 // pairsFlag adds a KEY=VALUE flag that may be given many times.
