@@ -37,7 +37,11 @@ func save(ctx context.Context, v *vmm.VMM, f folder, o origin, clean bool) error
 	if err != nil {
 		return err
 	}
-	state, err := json.Marshal(saved{o, clean, devices})
+	return saved{o, clean, devices}.write(ctx, v, f)
+}
+
+func (s saved) write(ctx context.Context, v *vmm.VMM, f folder) error {
+	state, err := json.Marshal(s)
 	if err != nil {
 		return err
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -15,7 +14,6 @@ import (
 	"github.com/rouse-vm/rouse/controller"
 	"github.com/rouse-vm/rouse/ignite/memory"
 	"github.com/rouse-vm/rouse/ignite/vmm"
-	"github.com/rouse-vm/rouse/internal/assets"
 	"github.com/rouse-vm/rouse/internal/durable"
 	"github.com/rouse-vm/rouse/internal/sparse"
 )
@@ -101,21 +99,9 @@ func (d *Driver) makeBlankDisk(ctx context.Context) error {
 	if _, err := os.Stat(d.blankDisk()); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	mkfs, err := assets.Program(assets.Mkfs)
-	if err != nil {
-		return err
-	}
 	temp := filepath.Join(d.dir, "scratch", "blank.raw")
-	if err := errors.Join(os.WriteFile(temp, nil, 0o600), os.Truncate(temp, vmm.DiskSize)); err != nil {
+	if err := vmm.FormatDisk(ctx, temp); err != nil {
 		return err
-	}
-	// Holes read as zeros, so the tables and the journal need not be written, and
-	// a file has no use for backup superblocks.
-	output, err := exec.CommandContext(ctx, mkfs, "-q", "-F", "-m", "0", "-J", "size=32",
-		"-O", "sparse_super2,^resize_inode", "-E", "num_backup_sb=0,lazy_itable_init=1,lazy_journal_init=1,nodiscard",
-		temp).CombinedOutput()
-	if err != nil {
-		return fmt.Errorf("%s: %w: %s", mkfs, err, output)
 	}
 	if err := durable.SyncDir(temp); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package qmp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,30 +35,45 @@ func (c *Client) SaveDevices(ctx context.Context, to *os.File) error {
 	})
 }
 
-// ErrLoadFailed says that QEMU read a saved state and refused it.
-var ErrLoadFailed = errors.New("the VMM refused the saved state")
+// ErrMigrationFailed says that QEMU could not write a state, or refused one that it read.
+var ErrMigrationFailed = errors.New("the VMM could not load or save the guest's state")
 
-// LoadDevices reads what SaveDevices wrote, from one of QEMU's descriptors. QEMU
-// must have been started to await a migration, and to report how it goes.
-func (c *Client) LoadDevices(ctx context.Context, fd int) error {
-	_, err := run[none](ctx, c, "migrate-incoming", struct {
+// Load reads a saved state from one of QEMU's descriptors. QEMU must have been
+// started to await a migration, and to report how it goes.
+func (c *Client) Load(ctx context.Context, fd int) error {
+	return c.migrate(ctx, "migrate-incoming", fmt.Sprintf("fd:%d", fd))
+}
+
+// SaveAll writes the state of a paused guest with all its memory. It is QEMU's
+// usual way to save, which the benchmarks compare with.
+func (c *Client) SaveAll(ctx context.Context, to *os.File) error {
+	_, err := run[none](ctx, c, "getfd", struct {
+		Name string `json:"fdname"`
+	}{"all"}, to)
+	if err != nil {
+		return err
+	}
+	return c.migrate(ctx, "migrate", "fd:all")
+}
+
+func (c *Client) migrate(ctx context.Context, command, uri string) error {
+	_, err := run[none](ctx, c, command, struct {
 		URI string `json:"uri"`
-	}{fmt.Sprintf("fd:%d", fd)})
+	}{uri})
 	if err == nil {
 		select {
-		case <-c.loaded:
-			return nil
-		case <-c.refused:
+		case outcome := <-c.migrated:
+			return outcome
 		case <-c.done:
 			err = c.err
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 	}
-	// QEMU exits straight after it refuses.
+	// QEMU exits straight after it refuses a state.
 	select {
-	case <-c.refused:
-		return ErrLoadFailed
+	case outcome := <-c.migrated:
+		return cmp.Or(outcome, err)
 	default:
 		return err
 	}

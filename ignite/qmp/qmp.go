@@ -31,8 +31,7 @@ type Client struct {
 	conn     *net.UnixConn
 	replies  chan message
 	shutdown chan struct{} // closed when the guest has halted
-	loaded   chan struct{} // closed when a saved state has been loaded
-	refused  chan struct{} // closed when one has not
+	migrated chan error    // the outcome of a load or a whole save
 	done     chan struct{} // closed with err set
 	err      error
 
@@ -54,7 +53,7 @@ type message struct {
 func New(conn *net.UnixConn) *Client {
 	c := &Client{
 		conn: conn, replies: make(chan message, 1), done: make(chan struct{}),
-		shutdown: make(chan struct{}), loaded: make(chan struct{}), refused: make(chan struct{}),
+		shutdown: make(chan struct{}), migrated: make(chan error, 1),
 	}
 	go func() {
 		c.err = c.readLoop(conn)
@@ -64,8 +63,7 @@ func New(conn *net.UnixConn) *Client {
 }
 
 func (c *Client) readLoop(r io.Reader) error {
-	closer := func(c chan struct{}) func() { return sync.OnceFunc(func() { close(c) }) }
-	halt, load, refuse := closer(c.shutdown), closer(c.loaded), closer(c.refused)
+	halt := sync.OnceFunc(func() { close(c.shutdown) })
 	lines := bufio.NewScanner(r)
 	lines.Buffer(nil, maxLine)
 	for lines.Scan() {
@@ -77,19 +75,23 @@ func (c *Client) readLoop(r io.Reader) error {
 		case m.Event == "SHUTDOWN":
 			halt()
 		case m.Event == "MIGRATION" && m.Data.Status == "completed":
-			load()
+			replace(c.migrated, nil)
 		case m.Event == "MIGRATION" && m.Data.Status == "failed":
-			refuse()
+			replace(c.migrated, ErrMigrationFailed)
 		case m.ID != 0:
-			// A reply that is still waiting was given up on.
-			select {
-			case <-c.replies:
-			default:
-			}
-			c.replies <- m
+			replace(c.replies, m)
 		}
 	}
 	return errors.Join(errors.New("the VMM closed its control socket"), lines.Err())
+}
+
+// replace sends without waiting. A value that is still there was given up on.
+func replace[T any](c chan T, value T) {
+	select {
+	case <-c:
+	default:
+	}
+	c <- value
 }
 
 // Halted is closed when the guest has powered off, rebooted or panicked.

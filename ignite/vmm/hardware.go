@@ -11,9 +11,6 @@ const (
 	// layout that it was saved from, so a change here must keep the old one.
 	Layout = 1
 
-	// DiskSize is the size of a sandbox's writable disk.
-	DiskSize = 10 << 30
-
 	// kernelMemory is added to a sandbox's memory for the kernel and the agent,
 	// which alone would fill the smallest size. Sandboxes share most of it.
 	kernelMemory = 48 << 20

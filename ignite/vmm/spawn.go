@@ -54,8 +54,8 @@ func Spawn(ctx context.Context, config Config) (*VMM, error) {
 	defer files.close()
 	files.add(memory.OpenBase(config.Dir))
 	files.add(os.OpenFile(filepath.Join(config.Dir, lockFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600))
-	files.add(listen(filepath.Join(config.Dir, controlSocket)))
-	files.add(listen(filepath.Join(config.Dir, channelSocket)))
+	files.add(unixsock.ListenFile(filepath.Join(config.Dir, controlSocket)))
+	files.add(unixsock.ListenFile(filepath.Join(config.Dir, channelSocket)))
 	files.add(os.Open(config.Image))
 	files.add(os.OpenFile(config.Disk, os.O_RDWR, 0))
 	files.add(readOnlyMemoryFile(config.Devices))
@@ -123,18 +123,6 @@ func (l *fileList) close() {
 	for _, file := range l.open {
 		_ = file.Close()
 	}
-}
-
-func listen(path string) (*os.File, error) {
-	if err := os.RemoveAll(path); err != nil {
-		return nil, err
-	}
-	listener, err := unixsock.Listen(path)
-	if err != nil {
-		return nil, err
-	}
-	defer listener.Close()
-	return listener.File()
 }
 
 func readOnlyMemoryFile(data []byte) (*os.File, error) {

@@ -118,8 +118,8 @@ func (v *VMM) SaveDevices(ctx context.Context) ([]byte, error) {
 // LoadDevices loads the state that Config.Devices gave. The guest's memory must
 // be in place. If QEMU refuses the state, the error wraps memory.ErrUnusable.
 func (v *VMM) LoadDevices(ctx context.Context) error {
-	err := v.Control.LoadDevices(ctx, devicesFD)
-	if !errors.Is(err, qmp.ErrLoadFailed) {
+	err := v.Control.Load(ctx, devicesFD)
+	if !errors.Is(err, qmp.ErrMigrationFailed) {
 		return err
 	}
 	// It gives its reason as it exits.

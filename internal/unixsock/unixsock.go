@@ -18,14 +18,19 @@ func Dial(ctx context.Context, path string) (*net.UnixConn, error) {
 	})
 }
 
-// Listen makes a socket at path. Closing the listener leaves the file.
-func Listen(path string) (*net.UnixListener, error) {
-	return at(path, func(short string) (*net.UnixListener, error) {
+// ListenFile replaces whatever is at path with a socket, for a child to inherit.
+func ListenFile(path string) (*os.File, error) {
+	if err := os.RemoveAll(path); err != nil {
+		return nil, err
+	}
+	return at(path, func(short string) (*os.File, error) {
 		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: short, Net: "unix"})
-		if err == nil {
-			listener.SetUnlinkOnClose(false)
+		if err != nil {
+			return nil, err
 		}
-		return listener, err
+		listener.SetUnlinkOnClose(false)
+		defer listener.Close()
+		return listener.File()
 	})
 }
 
