@@ -46,6 +46,7 @@ fuzz:
 	@scripts/fuzz.sh $(FUZZTIME)
 
 bench: setup build
+	@scripts/setup.sh debootstrap=debootstrap newuidmap=uidmap ssh=openssh-client
 	ROUSE_BIN='$(CURDIR)/bin' go run ./bench $(BENCHFLAGS) $(BENCH)
 
 clean:

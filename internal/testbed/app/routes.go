@@ -41,6 +41,7 @@ type app struct {
 //	/ticks?n=3&every=1s  a stream of server-sent events
 //	/bytes?n=1024   that many zero bytes
 //	/fill?mib=16    fills more memory, and gives the SHA-256 of all that is filled
+//	/touch?mib=16   changes every page of that much of the filled memory
 //	/runs           how many requests have had each Run-Id header, as JSON
 func (a *app) routes() http.Handler {
 	mux := http.NewServeMux()
@@ -55,7 +56,8 @@ func (a *app) routes() http.Handler {
 	text("/hostname", func(*http.Request) string { name, _ := os.Hostname(); return name })
 	text("/hash", hash)
 	text("/slow", func(r *http.Request) string { time.Sleep(duration(r, "for")); return "done" })
-	text("/fill", func(r *http.Request) string { return a.fill(number(r, "mib")) })
+	text("/fill", func(r *http.Request) string { a.fill(number(r, "mib")); return a.sum() })
+	text("/touch", func(r *http.Request) string { a.touch(number(r, "mib")); return "done" })
 	text("/runs", a.listRuns)
 	mux.HandleFunc("/mirror", mirror)
 	mux.HandleFunc("/upgrade", upgrade)
@@ -100,7 +102,7 @@ func hash(r *http.Request) string {
 	return fmt.Sprintf("%x", sum.Sum(nil))
 }
 
-func (a *app) fill(mib int) string {
+func (a *app) fill(mib int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	var seed [32]byte
@@ -111,6 +113,21 @@ func (a *app) fill(mib int) string {
 		_, _ = source.Read(block)
 		a.filler = append(a.filler, block)
 	}
+}
+
+func (a *app) touch(mib int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, block := range a.filler[:min(mib, len(a.filler))] {
+		for at := 0; at < len(block); at += 4096 {
+			block[at]++
+		}
+	}
+}
+
+func (a *app) sum() string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	sum := sha256.New()
 	for _, block := range a.filler {
 		sum.Write(block)

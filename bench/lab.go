@@ -1,0 +1,105 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+
+	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/ignite/image"
+	"github.com/rouse-vm/rouse/ignite/kernel"
+	"github.com/rouse-vm/rouse/ignite/vmm"
+	"github.com/rouse-vm/rouse/internal/assets"
+	"github.com/rouse-vm/rouse/internal/testbed"
+	"github.com/rouse-vm/rouse/internal/testbed/debian"
+	"github.com/rouse-vm/rouse/internal/tsc"
+)
+
+// lab holds what plain guests are made of: Rouse's own kernel, agent and images.
+type lab struct {
+	dir                     string
+	kernel, initramfs, disk string
+	tscKHz                  int64
+	store                   *image.Store
+	imported                map[bool]labImage // by workload.debian
+}
+
+type labImage struct {
+	api.Image
+	archive, path string
+}
+
+func newLab(ctx context.Context) (_ *lab, err error) {
+	l := &lab{tscKHz: tsc.KHz(), imported: map[bool]labImage{}}
+	if l.dir, err = os.MkdirTemp("", "rouse-bench-"); err != nil {
+		return nil, err
+	}
+	l.initramfs, l.disk = filepath.Join(l.dir, "initramfs"), filepath.Join(l.dir, "blank.raw")
+	l.store, err = image.NewStore(filepath.Join(l.dir, "images"), assets.BusyBox())
+	if err := errors.Join(err, l.packKernel(), vmm.FormatDisk(ctx, l.disk)); err != nil {
+		return nil, errors.Join(err, l.close())
+	}
+	return l, nil
+}
+
+func (l *lab) packKernel() error {
+	k, kernelErr := kernel.Find(assets.Kernel())
+	path, err := testbed.Agent()
+	if err := errors.Join(kernelErr, err); err != nil {
+		return err
+	}
+	agent, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	l.kernel = k.Image
+	initramfs, err := k.Initramfs(agent)
+	return errors.Join(err, os.WriteFile(l.initramfs, initramfs, 0o600))
+}
+
+func (l *lab) image(ctx context.Context, w workload) (img labImage, err error) {
+	if img, ok := l.imported[w.debian]; ok {
+		return img, nil
+	}
+	if img.archive, err = l.archive(ctx, w); err != nil {
+		return img, err
+	}
+	file, err := os.Open(img.archive)
+	if err != nil {
+		return img, err
+	}
+	defer file.Close()
+	if img.Image, err = l.store.Import(ctx, file); err != nil {
+		return img, err
+	}
+	img.path, err = l.store.Path(img.Digest)
+	l.imported[w.debian] = img
+	return img, err
+}
+
+func (l *lab) archive(ctx context.Context, w workload) (string, error) {
+	if !w.debian {
+		return testbed.AppArchive()
+	}
+	img, err := debian.Image(ctx)
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(l.dir, "debian.tar")
+	return path, tarball.WriteToFile(path, name.MustParseReference("debian:bench"), img)
+}
+
+func (l *lab) close() error { return os.RemoveAll(l.dir) }
+
+// succeed runs a program to its end.
+func succeed(cmd *exec.Cmd) error {
+	if result := testbed.Capture(cmd); result.Code != 0 {
+		return errors.New(cmd.String() + ": " + result.Stderr)
+	}
+	return nil
+}
