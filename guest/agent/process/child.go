@@ -51,7 +51,9 @@ func (m *Manager) launch(process protocol.Process, merged bool) (*child, error) 
 	if p.become {
 		attr.Credential = &syscall.Credential{Uid: uint32(p.user.UID), Gid: uint32(p.user.GID), Groups: p.user.Groups}
 	}
-	pid, err := syscall.ForkExec(p.program, p.Args, &syscall.ProcAttr{Dir: p.WorkDir, Env: p.Env, Files: theirs, Sys: attr})
+	pid, err := withDefaultSlack(func() (int, error) {
+		return syscall.ForkExec(p.program, p.Args, &syscall.ProcAttr{Dir: p.WorkDir, Env: p.Env, Files: theirs, Sys: attr})
+	})
 	if err != nil {
 		ours.close()
 		return nil, p.explain(err)

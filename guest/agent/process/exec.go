@@ -69,7 +69,11 @@ func (m *Manager) launchExec(ctx context.Context, process protocol.Process) (*ch
 
 // relay sends one of a child's outputs to its session.
 func (c *child) relay(f *os.File, kind protocol.Output, stream *channel.Stream) {
-	open := drain(f, func(frame []byte) { _, _ = stream.Write(protocol.SealOutput(frame, kind)) })
+	var lines pacer
+	open := drain(f, func(frame []byte) {
+		_, _ = stream.Write(protocol.SealOutput(frame, kind))
+		lines.afterRead(len(frame) - protocol.OutputHeader)
+	})
 	switch {
 	case c.terminal:
 		// Closing it now would hang up on a child that has only closed its files.

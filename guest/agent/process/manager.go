@@ -56,9 +56,13 @@ type Manager struct {
 	news     urgency           // of what the host has not pulled
 }
 
-// New returns a Manager, which touches nothing until its first call.
+// New returns a Manager, which holds nothing of one sandbox until its first call.
 func New(config Config) *Manager {
-	return &Manager{config: config, children: map[int]*child{}, execs: map[string]*child{}, jobs: map[string]*job{}}
+	m := &Manager{config: config, children: map[int]*child{}, execs: map[string]*child{}, jobs: map[string]*job{}}
+	if m.ownsMachine() {
+		calmMonitor()
+	}
+	return m
 }
 
 // Register adds the calls about processes to server.
