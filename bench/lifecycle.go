@@ -62,7 +62,7 @@ func park(w workload) setUp {
 			return nil, nil, err
 		}
 		return func() (time.Duration, error) {
-			if _, err := r.get(ctx, id, change(w)); err != nil {
+			if err := r.visit(ctx, id, change(w))(); err != nil {
 				return 0, err
 			}
 			return timed(func() error { return r.done(r.Client.Park(ctx, id, api.ParkRequest{}, "")) })
@@ -78,7 +78,7 @@ func snapshot(w workload) setUp {
 			return nil, nil, err
 		}
 		return func() (time.Duration, error) {
-			if _, err := r.get(ctx, id, change(w)); err != nil {
+			if err := r.visit(ctx, id, change(w))(); err != nil {
 				return 0, err
 			}
 			var op api.Operation

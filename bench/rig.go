@@ -68,24 +68,18 @@ func (r *rig) request() api.CreateRequest {
 	}}
 }
 
-// get sends a request, with the token, and returns how deep a wake it caused.
-func (r *rig) get(ctx context.Context, ref, path string) (api.Depth, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.URL(ref, r.workload.port)+path, nil)
-	if err != nil {
-		return "", err
-	}
-	request.Header.Set("Rouse-Token", r.Token)
-	reply, err := r.Do(request)
-	if err == nil && reply.Status != http.StatusOK {
-		err = fmt.Errorf("status %d: %s", reply.Status, reply.Body)
-	}
-	return api.Depth(reply.Header.Get("Rouse-Wake")), err
-}
-
-// visit is get as a step.
+// visit is a step that gets a path through the router, with the token.
 func (r *rig) visit(ctx context.Context, ref, path string) func() error {
 	return func() error {
-		_, err := r.get(ctx, ref, path)
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.URL(ref, r.workload.port)+path, nil)
+		if err != nil {
+			return err
+		}
+		request.Header.Set("Rouse-Token", r.Token)
+		reply, err := r.Do(request)
+		if err == nil && reply.Status != http.StatusOK {
+			err = fmt.Errorf("status %d: %s", reply.Status, reply.Body)
+		}
 		return err
 	}
 }

@@ -52,10 +52,11 @@ func (s saved) write(ctx context.Context, v *vmm.VMM, f folder) error {
 // wraps memory.ErrUnusable only if the image is at fault.
 func (d *Driver) load(ctx context.Context, f folder, want origin) (*vmm.VMM, saved, error) {
 	var s saved
-	delta, err := memory.Read(string(f), want.Hardware.RAM())
+	delta, err := memory.Open(string(f), want.Hardware.RAM())
 	if err != nil {
 		return nil, s, err
 	}
+	defer delta.Close()
 	if err = json.Unmarshal(delta.State, &s); err == nil {
 		err = d.host.canResume(s.Hardware, s.Host)
 	}
@@ -66,11 +67,17 @@ func (d *Driver) load(ctx context.Context, f folder, want origin) (*vmm.VMM, sav
 		return nil, s, fmt.Errorf("%w: %w", memory.ErrUnusable, err)
 	}
 
+	read := make(chan error, 1)
+	go func() { read <- delta.ReadPages() }()
 	v, err := d.spawn(ctx, f, s.origin, vmm.Config{Disk: f.disk(), Devices: s.Devices})
+	readErr := <-read
 	if err != nil {
 		return nil, s, err
 	}
-	if err = delta.Apply(v.RAM); err == nil {
+	if err = readErr; err == nil {
+		err = delta.Apply(v.RAM)
+	}
+	if err == nil {
 		err = v.LoadDevices(ctx)
 	}
 	if err != nil {

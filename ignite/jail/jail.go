@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -68,7 +69,7 @@ func Command(launcher *os.File, spec Spec, files []*os.File) (*exec.Cmd, error) 
 		Args:       []string{Launcher, string(encoded)},
 		Env:        []string{"GOMAXPROCS=1"},
 		Dir:        "/",
-		ExtraFiles: append(files[:len(files):len(files)], launcher),
+		ExtraFiles: append(slices.Clip(files), launcher),
 		SysProcAttr: &syscall.SysProcAttr{
 			Setsid: true,
 			Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID |

@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -15,14 +14,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A delta file, with numbers little-endian:
+// A delta file, with numbers little-endian and sums CRC-32C:
 //
-//	header | state | runs: first page (4), count (4) | pages | CRC-32C of all before (4)
+//	header | state | runs: first page (4), count (4) | sum of all before (4) | pages
 type header struct {
 	Magic      [8]byte
 	Version    uint32
 	StateSize  uint32
 	Runs       uint32
+	PagesSum   uint32
 	MemorySize int64
 }
 
@@ -37,6 +37,8 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // ErrUnusable marks an image that no later attempt could load either.
 var ErrUnusable = errors.New("the memory image is unusable")
 
+var errDamaged = unusable("it is truncated or damaged")
+
 func unusable(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrUnusable, fmt.Sprintf(format, args...))
 }
@@ -49,73 +51,110 @@ type Delta struct {
 	memorySize int64
 	runs       []run
 	pages      []byte
+
+	// Until ReadPages, these stand for pages.
+	unread   *io.SectionReader
+	pagesSum uint32
+	file     *os.File
 }
 
 func (d *Delta) writeTo(w io.Writer) error {
 	head, _ := binary.Append(nil, binary.LittleEndian, header{
-		[8]byte([]byte(magic)), version, uint32(len(d.State)), uint32(len(d.runs)), d.memorySize,
+		[8]byte([]byte(magic)), version, uint32(len(d.State)), uint32(len(d.runs)), crc32.Checksum(d.pages, castagnoli), d.memorySize,
 	})
 	head = append(head, d.State...)
 	for _, r := range d.runs {
 		head = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(head, r.first), r.count)
 	}
-	sum := crc32.Update(crc32.Checksum(head, castagnoli), castagnoli, d.pages)
-	for _, part := range [][]byte{head, d.pages, binary.LittleEndian.AppendUint32(nil, sum)} {
-		if _, err := w.Write(part); err != nil {
-			return err
-		}
+	if _, err := w.Write(binary.LittleEndian.AppendUint32(head, crc32.Checksum(head, castagnoli))); err != nil {
+		return err
 	}
-	return nil
+	_, err := w.Write(d.pages)
+	return err
 }
 
-func parseDelta(file []byte) (*Delta, error) {
+// parseDelta reads all but the pages.
+func parseDelta(file io.ReaderAt, size int64) (*Delta, error) {
 	var h header
-	headerSize, err := binary.Decode(file, binary.LittleEndian, &h)
-	if err != nil || string(h.Magic[:]) != magic {
-		return nil, unusable("it has no header")
+	headerSize := int64(binary.Size(h))
+	if size < headerSize {
+		return nil, errDamaged
 	}
-	if h.Version != version {
+	if err := binary.Read(io.NewSectionReader(file, 0, size), binary.LittleEndian, &h); err != nil {
+		return nil, err
+	}
+	if string(h.Magic[:]) == magic && h.Version != version {
 		return nil, unusable("its format is version %d, and this build reads %d", h.Version, version)
 	}
-	end := len(file) - crc32.Size
-	runsAt := headerSize + int(h.StateSize)
-	pagesAt := runsAt + runSize*int(h.Runs)
-	if pagesAt > end || crc32.Checksum(file[:end], castagnoli) != binary.LittleEndian.Uint32(file[end:]) {
-		return nil, unusable("it is truncated or damaged")
+	runsAt := headerSize + int64(h.StateSize)
+	sumAt := runsAt + runSize*int64(h.Runs)
+	pagesAt := sumAt + crc32.Size
+	if pagesAt > size {
+		return nil, errDamaged
 	}
-	d := &Delta{State: bytes.Clone(file[headerSize:runsAt]), memorySize: h.MemorySize, pages: file[pagesAt:end]}
-	total := 0
-	for entry := range slices.Chunk(file[runsAt:pagesAt], runSize) {
+	head := make([]byte, pagesAt)
+	if _, err := file.ReadAt(head, 0); err != nil {
+		return nil, err
+	}
+	if crc32.Checksum(head[:sumAt], castagnoli) != binary.LittleEndian.Uint32(head[sumAt:]) {
+		return nil, errDamaged
+	}
+	d := &Delta{
+		State: head[headerSize:runsAt], memorySize: h.MemorySize,
+		unread: io.NewSectionReader(file, pagesAt, size-pagesAt), pagesSum: h.PagesSum,
+	}
+	left := d.unread.Size()
+	for entry := range slices.Chunk(head[runsAt:sumAt], runSize) {
 		r := run{binary.LittleEndian.Uint32(entry), binary.LittleEndian.Uint32(entry[4:])}
-		total += r.size()
-		if r.count == 0 || r.offset()+int64(r.size()) > h.MemorySize || total > len(d.pages) {
-			return nil, unusable("it lists pages that it does not have")
+		if left -= int64(r.size()); r.count == 0 || r.offset()+int64(r.size()) > h.MemorySize || left < 0 {
+			return nil, errDamaged
 		}
 		d.runs = append(d.runs, r)
 	}
 	return d, nil
 }
 
-// Read checks a folder's image against the size of the guest's memory, and reads its delta.
-func Read(dir string, size int64) (*Delta, error) {
+// Open checks a folder's image against the size of the guest's memory, and reads its state.
+func Open(dir string, size int64) (*Delta, error) {
 	base, baseErr := os.Stat(filepath.Join(dir, baseFile))
-	file, err := os.ReadFile(filepath.Join(dir, deltaFile))
+	info, err := os.Stat(filepath.Join(dir, deltaFile))
 	if err = errors.Join(baseErr, err); errors.Is(err, fs.ErrNotExist) {
 		return nil, unusable("a file of it is missing")
 	} else if err != nil {
 		return nil, err
 	}
-	d, err := parseDelta(file)
+	file, err := os.Open(filepath.Join(dir, deltaFile))
+	if err != nil {
+		return nil, err
+	}
+	d, err := parseDelta(file, info.Size())
 	switch {
 	case err != nil:
-		return nil, err
 	case d.memorySize != size:
-		return nil, unusable("it is of a guest with %d bytes of memory, not %d", d.memorySize, size)
+		err = unusable("it is of a guest with %d bytes of memory, not %d", d.memorySize, size)
 	case base.Size() != size:
-		return nil, unusable("it is truncated, at %d of %d bytes", base.Size(), size)
+		err = unusable("it is truncated, at %d of %d bytes", base.Size(), size)
+	default:
+		d.file = file
+		return d, nil
 	}
-	return d, nil
+	return nil, errors.Join(err, file.Close())
 }
 
-// Apply writes the delta's pages into a VMM that has mapped the base.
+// ReadPages reads and checks the rest. It is apart from Open so that a VMM can start meanwhile.
+func (d *Delta) ReadPages() error {
+	d.pages = make([]byte, d.unread.Size())
+	if _, err := io.ReadFull(d.unread, d.pages); err != nil {
+		return err
+	}
+	if crc32.Checksum(d.pages, castagnoli) != d.pagesSum {
+		return errDamaged
+	}
+	return nil
+}
+
+// Apply writes the pages that were read into a VMM that has mapped the base.
 func (d *Delta) Apply(ram RAM) error { return ram.transfer(unix.ProcessVMWritev, d.runs, d.pages) }
+
+// Close closes what Open opened.
+func (d *Delta) Close() error { return d.file.Close() }

@@ -32,9 +32,9 @@ func load(t *testing.T, dir string) ([]byte, RAM) {
 	t.Cleanup(func() { must(t, unix.Munmap(pages)) })
 	ram := RAM{os.Getpid(), uintptr(unsafe.Pointer(&pages[0])), testSize}
 	if _, err := os.Stat(filepath.Join(dir, deltaFile)); err == nil {
-		delta, err := Read(dir, testSize)
+		delta, err := Open(dir, testSize)
 		must(t, err)
-		must(t, delta.Apply(ram))
+		must(t, errors.Join(delta.ReadPages(), delta.Apply(ram), delta.Close()))
 	}
 	return pages, ram
 }
@@ -92,13 +92,21 @@ func encode(d Delta) []byte {
 	return file.Bytes()
 }
 
+func decode(file []byte) (*Delta, error) {
+	d, err := parseDelta(bytes.NewReader(file), int64(len(file)))
+	if err != nil {
+		return nil, err
+	}
+	return d, d.ReadPages()
+}
+
 func TestADeltaWithAnyByteChangedOrMissingIsUnusable(t *testing.T) {
 	file := encode(Delta{State: []byte("state"), memorySize: testSize, runs: []run{{3, 1}}, pages: make([]byte, pageSize)})
 	for at := range file {
 		changed := bytes.Clone(file)
 		changed[at] ^= 0x10
 		for _, damaged := range [][]byte{changed, file[:at]} {
-			if _, err := parseDelta(damaged); !errors.Is(err, ErrUnusable) {
+			if _, err := decode(damaged); !errors.Is(err, ErrUnusable) {
 				t.Fatalf("damage at %d gave %v", at, err)
 			}
 		}
@@ -112,7 +120,7 @@ func FuzzDelta(f *testing.F) {
 	f.Fuzz(func(t *testing.T, input []byte, first, count uint32) {
 		made := encode(Delta{State: input, memorySize: testSize, runs: []run{{first, count}}, pages: make([]byte, 2*pageSize)})
 		for _, file := range [][]byte{input, made} {
-			d, err := parseDelta(file)
+			d, err := decode(file)
 			if err != nil {
 				continue
 			}

@@ -90,7 +90,7 @@ func (c *Client) withFile(ctx context.Context, file *os.File, use func(path stri
 		return err
 	}
 	err = use(fmt.Sprintf("/dev/fdset/%d", set.ID))
-	_, _ = run[none](ctx, c, "remove-fd", set)
+	_, _ = run[none](ctx, c, "remove-fd", &set) // a pointer, so that set 0 is not left out
 	return err
 }
 

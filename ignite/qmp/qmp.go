@@ -114,9 +114,10 @@ func run[Reply, Arguments any](ctx context.Context, c *Client, name string, argu
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.lastID++
+	// QEMU polls once for each byte that it reads, so requests are kept short.
 	request, err := json.Marshal(struct {
 		Execute   string    `json:"execute"`
-		Arguments Arguments `json:"arguments"`
+		Arguments Arguments `json:"arguments,omitzero"`
 		ID        uint64    `json:"id"`
 	}{name, arguments, c.lastID})
 	if err != nil {
