@@ -1,18 +1,45 @@
 // Package controller runs the lifecycle of a node's sandboxes.
+//
+// states.go has the table of states and transitions, and each operation has a
+// file of its own. They are built from these parts:
+//
+//	sandbox     one sandbox's record, its one operation, and the gate for its requests
+//	registry    finds sandboxes by ID and name
+//	operations  runs accepted work to its end, whatever becomes of the caller
+//	machines    the steps that start, save and stop a guest
+//	snapshots   the list of snapshots, and who is reading each
+//
+// Locks are taken in the order Controller.changing, sandbox.mu, and then any
+// other. None is held across a call to a guest or a sync.
 package controller
 
 import (
 	"context"
-	"io"
+	"errors"
+	"fmt"
+	"io/fs"
 	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/controller/capacity"
+	"github.com/rouse-vm/rouse/controller/history"
 	"github.com/rouse-vm/rouse/controller/journal"
-	"github.com/rouse-vm/rouse/guest"
+	"github.com/rouse-vm/rouse/controller/spec"
+	"github.com/rouse-vm/rouse/controller/store"
+	"github.com/rouse-vm/rouse/controller/workspace"
+	"github.com/rouse-vm/rouse/internal/durable"
 )
+
+// subnet is where sandboxes get their addresses.
+var subnet = netip.MustParsePrefix("10.88.0.0/16")
 
 // Config is what a Controller is made of.
 type Config struct {
@@ -26,8 +53,11 @@ type Config struct {
 	Cores     int
 	PortURL   func(ref string, port uint16) string
 	Version   string
-	Metrics   prometheus.Registerer
-	Logger    *slog.Logger
+	// HostBoot names this boot of the host. By default it is the kernel's boot ID.
+	HostBoot string
+	// Metrics and Logger may be nil.
+	Metrics prometheus.Registerer
+	Logger  *slog.Logger
 }
 
 // Deadlines keeps idle deadlines.
@@ -39,97 +69,146 @@ type Deadlines interface {
 	Up() bool
 }
 
-// Route is what a router needs to know of a sandbox.
-type Route struct {
-	ID      string
-	Ports   []api.Port
-	IdleTTL time.Duration
+// node is what all the parts share.
+type node struct {
+	db        *store.DB
+	history   *history.Log
+	ledger    *capacity.Ledger
+	deadlines Deadlines
+	driver    Driver
+	journal   *journal.Store
+	metrics   *metrics
+	log       *slog.Logger
+	// serving ends when Shutdown begins.
+	serving context.Context
+	// held counts the callers that wait for any sandbox.
+	held atomic.Int64
 }
 
-// Lease is admission to a running sandbox. Its Release touches the idle deadline.
-type Lease struct{}
+// Controller is the lifecycle's public face. It is safe for concurrent use.
+type Controller struct {
+	*node
+	config     Config
+	limits     spec.Node
+	sandboxes  *registry
+	operations *operations
+	machines   *machines
+	snapshots  *snapshots
+	addresses  *capacity.Addresses
+	images     workspace.Images
+	templates  workspace.Templates
+	vault      workspace.Vault
 
-func (*Lease) Guest() *guest.Client             { return nil }
-func (*Lease) SandboxID() string                { return "" }
-func (*Lease) Woke() (api.Depth, time.Duration) { return "", 0 }
-func (*Lease) Release()                         {}
+	stopServing context.CancelFunc
+	// changing orders the requests that check names, keys and secrets and then use them.
+	changing sync.Mutex
+	// importing is shared by imports, whose images have no name yet, and keeps the sweep out.
+	importing sync.RWMutex
+	// pressure is the turn to park others for a wake.
+	pressure chan struct{}
+}
 
-// Controller runs the lifecycle.
-type Controller struct{}
+// New opens a controller's folder, and takes over whatever an earlier process left.
+func New(ctx context.Context, config Config) (*Controller, error) {
+	if config.Logger == nil {
+		config.Logger = slog.New(slog.DiscardHandler)
+	}
+	if err := os.Mkdir(config.Dir, 0o700); err == nil {
+		if err := durable.SyncDir(filepath.Dir(config.Dir)); err != nil {
+			return nil, err
+		}
+	} else if !errors.Is(err, fs.ErrExist) {
+		return nil, err
+	}
+	db, err := store.Open(filepath.Join(config.Dir, "rouse.db"), config.Logger)
+	if err != nil {
+		return nil, err
+	}
+	c := &Controller{
+		node: &node{
+			db: db, ledger: capacity.NewLedger(config.Capacity), deadlines: config.Deadlines,
+			driver: config.Driver, log: config.Logger,
+		},
+		config: config, limits: spec.Node{Cores: config.Cores, Subnet: subnet},
+		sandboxes: newRegistry(), addresses: capacity.NewAddresses(subnet), pressure: make(chan struct{}, 1),
+	}
+	c.serving, c.stopServing = context.WithCancel(context.Background())
+	c.operations = newOperations(c.node)
+	if err = c.open(ctx); err == nil {
+		err = c.recoverAll(ctx)
+	}
+	if err != nil {
+		c.stopServing()
+		return nil, errors.Join(err, c.close())
+	}
+	c.operations.background(func(context.Context) { c.deadlines.Run(c.serving, c.nominate, c.rearm) })
+	c.operations.background(func(context.Context) { c.every(dueInterval, c.startWhatIsDue) })
+	c.operations.background(func(context.Context) { c.every(pruneInterval, c.prune) })
+	return c, nil
+}
 
-var errPending = api.Errorf(api.CodeUnavailable, "the lifecycle is not built yet")
+// open reads the parts that are stored.
+func (c *Controller) open(ctx context.Context) (err error) {
+	if c.history, err = history.Open(c.db); err != nil {
+		return err
+	}
+	if c.vault, err = workspace.OpenVault(c.db, filepath.Join(c.config.Dir, "secrets.key")); err != nil {
+		return err
+	}
+	if c.journal, err = journal.Open(filepath.Join(c.config.Dir, "journal")); err != nil {
+		return err
+	}
+	if c.snapshots, err = openSnapshots(c.node); err != nil {
+		return err
+	}
+	base, err := c.config.Images.Base(ctx)
+	if err != nil {
+		return fmt.Errorf("build the base image: %w", err)
+	}
+	c.images = workspace.NewImages(c.db, base)
+	c.templates = workspace.NewTemplates(c.db, c.limits)
+	c.machines = &machines{node: c.node, operations: c.operations, secrets: courier{c.vault, &c.changing}}
+	c.metrics = newMetrics(c.config.Metrics, c.node, c.sandboxes, c.config.Capacity)
+	return nil
+}
 
-func New(context.Context, Config) (*Controller, error)         { return nil, errPending }
-func (*Controller) Shutdown(context.Context) error             { return errPending }
-func (*Controller) Info(context.Context) api.Info              { return api.Info{} }
-func (*Controller) Journal() *journal.Store                    { return nil }
-func (*Controller) Peek(string) (string, *guest.Client, error) { return "", nil, errPending }
-func (*Controller) Create(context.Context, api.CreateRequest, string) (r api.Operation, err error) {
-	return r, errPending
+// Info describes the node.
+func (c *Controller) Info(context.Context) api.Info {
+	return api.Info{
+		Version: c.config.Version, Runtime: c.driver.Runtime(), Cores: c.config.Cores,
+		Capacity: c.config.Capacity, Reserved: c.ledger.Reserved(), RedisUp: c.deadlines.Up(),
+	}
 }
-func (*Controller) Park(context.Context, string, api.ParkRequest, string) (r api.Operation, err error) {
-	return r, errPending
+
+// Journal holds the output and the processes of sandboxes, by ID.
+func (c *Controller) Journal() *journal.Store { return c.journal }
+
+// change makes one change under the changing lock, and returns once it is durable.
+func (c *Controller) change(ctx context.Context, do func() error) error {
+	if err := c.inOrder(do); err != nil {
+		return err
+	}
+	return c.db.Flush(ctx)
 }
-func (*Controller) Wake(context.Context, string, api.WakeRequest, string) (r api.Operation, err error) {
-	return r, errPending
+
+// inOrder calls do under the changing lock, and puts all that it writes in one commit.
+func (c *Controller) inOrder(do func() error) (err error) {
+	c.changing.Lock()
+	defer c.changing.Unlock()
+	if err := c.accepting(); err != nil {
+		return err
+	}
+	c.db.Together(func() { err = do() })
+	return err
 }
-func (*Controller) Fork(context.Context, string, api.ForkRequest, string) (r api.Operation, err error) {
-	return r, errPending
+
+// accepting says why no new work may start, if none may.
+func (n *node) accepting() error {
+	switch {
+	case n.serving.Err() != nil:
+		return errStopping
+	case n.db.Overloaded():
+		return api.Errorf(api.CodeUnavailable, "the server cannot write its database: its log has the cause")
+	}
+	return nil
 }
-func (*Controller) Snapshot(context.Context, string, api.SnapshotRequest, string) (r api.Operation, err error) {
-	return r, errPending
-}
-func (*Controller) Upgrade(context.Context, string, api.UpgradeRequest, string) (r api.Operation, err error) {
-	return r, errPending
-}
-func (*Controller) Restore(context.Context, string, api.RestoreRequest, string) (r api.Operation, err error) {
-	return r, errPending
-}
-func (*Controller) Remove(context.Context, string, string) (r api.Operation, err error) {
-	return r, errPending
-}
-func (*Controller) Get(context.Context, string) (r api.Sandbox, err error) { return r, errPending }
-func (*Controller) List(context.Context, api.SandboxFilter) (r api.Page[api.Sandbox], err error) {
-	return r, errPending
-}
-func (*Controller) Update(context.Context, string, api.UpdateRequest) (r api.Sandbox, err error) {
-	return r, errPending
-}
-func (*Controller) Stats(context.Context, string) (r api.Stats, err error) { return r, errPending }
-func (*Controller) Operation(context.Context, string, time.Duration) (r api.Operation, err error) {
-	return r, errPending
-}
-func (*Controller) Events(context.Context, api.EventFilter, time.Duration) (r api.Page[api.Event], err error) {
-	return r, errPending
-}
-func (*Controller) Snapshots(context.Context, string) (r []api.Snapshot, err error) {
-	return r, errPending
-}
-func (*Controller) GetSnapshot(context.Context, string) (r api.Snapshot, err error) {
-	return r, errPending
-}
-func (*Controller) RemoveSnapshot(context.Context, string) error { return errPending }
-func (*Controller) ImportImage(context.Context, string, io.Reader) (r api.Image, err error) {
-	return r, errPending
-}
-func (*Controller) Images(context.Context) (r []api.Image, err error) { return r, errPending }
-func (*Controller) RemoveImage(context.Context, string) error         { return errPending }
-func (*Controller) PutTemplate(context.Context, api.Template) (r api.Template, err error) {
-	return r, errPending
-}
-func (*Controller) Template(context.Context, string) (r api.Template, err error) {
-	return r, errPending
-}
-func (*Controller) Templates(context.Context) (r []api.Template, err error) { return r, errPending }
-func (*Controller) RemoveTemplate(context.Context, string) error            { return errPending }
-func (*Controller) Policy(context.Context) (r api.Policy, err error)        { return r, errPending }
-func (*Controller) SetPolicy(context.Context, api.Policy) (r api.Policy, err error) {
-	return r, errPending
-}
-func (*Controller) PutSecret(context.Context, string, api.SecretRequest) (r api.SecretChange, err error) {
-	return r, errPending
-}
-func (*Controller) Secrets(context.Context) (r []api.Secret, err error)       { return r, errPending }
-func (*Controller) RemoveSecret(context.Context, string) error                { return errPending }
-func (*Controller) Route(string) (r Route, err error)                         { return r, errPending }
-func (*Controller) Admit(context.Context, string, bool) (r *Lease, err error) { return r, errPending }

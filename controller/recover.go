@@ -1,0 +1,202 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/controller/store"
+)
+
+const (
+	// hostBoots has one row: the boot of the host in which the database was last used.
+	hostBoots   = store.Table[string]("host")
+	hostBootKey = "boot"
+
+	maxRecoveries = 16
+	restarted     = "the server restarted"
+)
+
+// recoverAll brings the records into line with what the driver finds. A record can
+// be behind its sandbox by any number of parks and wakes, since those wait for no commit.
+func (c *Controller) recoverAll(ctx context.Context) error {
+	stored, err := records.All(c.db)
+	if err != nil {
+		return err
+	}
+	lastBoot, used, err := hostBoots.Get(c.db, hostBootKey)
+	if err != nil {
+		return err
+	}
+	states, err := c.driver.Recover(ctx)
+	if err != nil {
+		return err
+	}
+	if !used && len(states) > 0 {
+		return fmt.Errorf("the database in %s is new, but there are %d stored disks, which it would delete: restore it, or move them away", c.config.Dir, len(states))
+	}
+	found := map[Key]*Recovered{}
+	for i := range states {
+		found[states[i].Key] = &states[i]
+	}
+
+	// Giving up on a guest stops it, so an interrupted start-up must not.
+	ctx = context.WithoutCancel(ctx)
+	boot := cmp.Or(c.config.HostBoot, kernelBootID())
+	var group errgroup.Group
+	group.SetLimit(maxRecoveries)
+	for _, sb := range c.enlist(stored) {
+		state := found[sb.rec.Disk]
+		group.Go(func() error { c.recoverSandbox(ctx, sb, state, boot != lastBoot); return nil })
+	}
+	_ = group.Wait()
+	c.removeOrphans(ctx, found)
+	c.db.Write(hostBoots.Put(hostBootKey, boot))
+	return errors.Join(c.endOperations(), c.db.Flush(ctx))
+}
+
+func kernelBootID() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id))
+}
+
+// enlist lists the stored sandboxes, and returns those that are not removed.
+func (c *Controller) enlist(stored []record) (live []*sandbox) {
+	// A name goes to its last holder, and a live one is later than any that was removed.
+	slices.SortFunc(stored, func(a, b record) int { return a.UpdatedAt.Compare(b.UpdatedAt) })
+	for _, rec := range stored {
+		if sb := (&sandbox{node: c.node, id: rec.ID, rec: rec}); rec.Status == terminated {
+			c.sandboxes.put(sb, "", rec.Name)
+		} else {
+			live = append(live, sb)
+		}
+	}
+	for _, sb := range live {
+		c.sandboxes.put(sb, "", sb.rec.Name)
+		c.addresses.Adopt(sb.rec.Address)
+		if scheduled := slices.DeleteFunc(c.snapshots.of(sb.id), func(s snapshot) bool { return !s.Scheduled }); len(scheduled) > 0 {
+			sb.nextSnapshot = scheduled[len(scheduled)-1].CreatedAt.Add(time.Duration(sb.rec.Spec.Schedule.Every))
+		}
+	}
+	return live
+}
+
+// recoverSandbox leaves a sandbox RUNNING, PARKED, FAILED or TERMINATED. state is nil if it has no disk.
+func (c *Controller) recoverSandbox(ctx context.Context, sb *sandbox, state *Recovered, hostRebooted bool) {
+	rec := sb.record()
+	var err error
+	switch {
+	case rec.Removing:
+		if _, err = c.erase(ctx, sb); err == nil {
+			sb.mu.Lock()
+			defer sb.mu.Unlock()
+			_ = c.terminateLocked(sb, "")
+			return
+		}
+	case rec.Status == creating:
+		err = errors.New("the server restarted while it was being created")
+		if state != nil {
+			c.stopUnfinished(ctx, sb, state)
+		}
+	case state == nil:
+		if rec.Status != failed {
+			err = errors.New("its disk is gone")
+		}
+	case state.Instance != nil:
+		err = c.adopt(ctx, sb, state.Instance)
+	case state.HasMemory:
+		sb.recoverParked(true, rec.Reason)
+	case rec.Status == failed:
+	case rec.Halting, !rec.HasMemory && !rec.Up:
+		sb.recoverParked(false, rec.Reason)
+	case hostRebooted:
+		sb.recoverParked(false, "the host restarted, and its processes ended")
+	default:
+		err = errors.New("its VM was gone when the server restarted")
+	}
+	if err != nil {
+		sb.endProcesses()
+		sb.mu.Lock()
+		defer sb.mu.Unlock()
+		sb.failLocked(err.Error())
+	}
+}
+
+// stopUnfinished keeps only the disk of a sandbox that was being created. Its
+// record may be a moment behind, and it may have served: so its writes are synced.
+func (c *Controller) stopUnfinished(ctx context.Context, sb *sandbox, state *Recovered) {
+	var err error
+	if state.Instance != nil {
+		_ = step(ctx, "sync the disk", state.Instance.Guest().Sync)
+		err = state.Instance.Stop()
+	} else if state.HasMemory {
+		err = c.driver.DropMemory(state.Key)
+	}
+	if err != nil {
+		c.log.Warn("cannot stop a sandbox that was being created", "sandbox", sb.id, "error", err)
+	}
+}
+
+// adopt puts a guest that outlived the last process back in service.
+func (c *Controller) adopt(ctx context.Context, sb *sandbox, instance Instance) error {
+	rec, g := sb.record(), instance.Guest()
+	booted, err := resume(ctx, g, &rec)
+	switch {
+	case err != nil:
+	case rec.Halting:
+		if err = c.machines.halt(ctx, sb, instance); err == nil {
+			sb.recoverParked(false, rec.Reason)
+		}
+		return err
+	// A cold boot may have been cut at any step.
+	case !booted, !rec.Up && !rec.HasMemory:
+		if err = c.machines.boot(ctx, sb, g, &rec); err == nil && !booted {
+			c.machines.hook(ctx, sb, g, "on_boot", rec.Spec.Hooks.OnBoot)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("its VM did not answer when the server restarted: %w", abandon(instance, err))
+	}
+	c.ledger.Adopt(sb.id, rec.Spec.Size())
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	c.machines.serveLocked(sb, instance)
+	sb.reachLocked(running)
+	sb.openLocked()
+	return nil
+}
+
+func (sb *sandbox) recoverParked(hasMemory bool, reason string) {
+	if !hasMemory {
+		sb.endProcesses()
+	}
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	if rec := &sb.rec; rec.Status != parked || rec.HasMemory != hasMemory || rec.Halting {
+		rec.Up, rec.HasMemory, rec.Halting, rec.Reason = false, hasMemory, false, reason
+		sb.reachLocked(parked)
+	}
+}
+
+// reachLocked takes a record to RUNNING or PARKED by the steps that it has missed.
+func (sb *sandbox) reachLocked(to api.Status) {
+	switch from := sb.rec.Status; {
+	case from == to:
+		sb.saveLocked()
+		return
+	case from == running:
+		_ = sb.moveLocked(parking, restarted)
+	case from == parked, from == failed:
+		sb.rec.Reason = ""
+		_ = sb.moveLocked(waking, restarted)
+	}
+	_ = sb.moveLocked(to, restarted)
+}

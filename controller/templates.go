@@ -1,0 +1,33 @@
+package controller
+
+import (
+	"context"
+
+	"github.com/rouse-vm/rouse/api"
+)
+
+// PutTemplate creates or replaces a template. Sandboxes made from it stay as they are.
+func (c *Controller) PutTemplate(ctx context.Context, template api.Template) (api.Template, error) {
+	return template, c.change(ctx, func() error { return c.templates.Put(template) })
+}
+
+// Template reads a template.
+func (c *Controller) Template(_ context.Context, name string) (api.Template, error) {
+	return c.templates.Get(name)
+}
+
+// Templates lists the templates by name.
+func (c *Controller) Templates(context.Context) ([]api.Template, error) { return c.templates.All() }
+
+// RemoveTemplate deletes a template.
+func (c *Controller) RemoveTemplate(ctx context.Context, name string) error {
+	return c.change(ctx, func() error { return c.templates.Remove(name) })
+}
+
+// Policy reads the workspace policy.
+func (c *Controller) Policy(context.Context) (api.Policy, error) { return c.templates.Policy() }
+
+// SetPolicy replaces the workspace policy, for what is asked for from now on.
+func (c *Controller) SetPolicy(ctx context.Context, policy api.Policy) (api.Policy, error) {
+	return policy, c.change(ctx, func() error { return c.templates.SetPolicy(policy) })
+}

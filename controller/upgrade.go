@@ -1,0 +1,212 @@
+package controller
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/controller/history"
+	"github.com/rouse-vm/rouse/controller/spec"
+	"github.com/rouse-vm/rouse/guest"
+	"github.com/rouse-vm/rouse/guest/protocol"
+)
+
+// swap is an upgrade or a rollback. Either shuts the sandbox down, fills a new
+// disk, and boots that. Only then does the record change, and the old disk becomes
+// a snapshot. So a failure or a crash at any point leaves the old disk in place.
+type swap struct {
+	imageName string
+	image     pinnedImage
+	// fill makes the new disk. The sandbox is shut down.
+	fill func(ctx context.Context, sb *sandbox, from, to *record) error
+	// release is called at the end.
+	release  func()
+	rollback bool
+}
+
+// Upgrade moves a sandbox to another image and carries some paths over, or moves it back.
+func (c *Controller) Upgrade(ctx context.Context, ref string, request api.UpgradeRequest, key string) (api.Operation, error) {
+	if err := spec.CheckUpgrade(request); err != nil {
+		return api.Operation{}, err
+	}
+	return c.acceptOn(ctx, ref, history.NewCall(key, api.OperationUpgrade, ref, request), func(sb *sandbox) (string, error) {
+		plan, err := c.planSwap(&sb.rec, request)
+		if err != nil {
+			return "", err
+		}
+		if err = c.checkSnapshot(&sb.rec, ""); err == nil {
+			err = c.ledger.Reserve(sb.id, sb.rec.Spec.Size())
+		}
+		if err != nil {
+			plan.release()
+			return "", err
+		}
+		op, r, first := c.operations.beginLocked(sb, api.OperationUpgrade, ""), sb.run, waking
+		if sb.nextImage = plan.image.Digest; r != nil {
+			first = parking
+		}
+		_ = op.moveLocked(first)
+		c.operations.run(op, func(ctx context.Context, op *operation) error {
+			defer plan.release()
+			return c.swap(ctx, op, r, plan)
+		})
+		return op.id, nil
+	})
+}
+
+func (c *Controller) planSwap(rec *record, request api.UpgradeRequest) (swap, error) {
+	if !request.Rollback {
+		image, err := c.images.Get(request.Image)
+		return swap{
+			imageName: image.Name, image: pinnedImage{image.Digest, image.Config}, release: func() {},
+			fill: func(ctx context.Context, sb *sandbox, from, to *record) error {
+				return c.carryOver(ctx, sb, from, to, request.Keep)
+			},
+		}, err
+	}
+	earlier, release, err := c.snapshots.hold(rec.Rollback)
+	if err != nil {
+		return swap{}, api.Errorf(api.CodeWrongStatus, "sandbox %s has no upgrade to roll back, or the snapshot from before it was removed", rec.ref())
+	}
+	return swap{
+		imageName: earlier.Image, image: earlier.image(), release: release, rollback: true,
+		fill: func(ctx context.Context, _ *sandbox, _, to *record) error {
+			return c.driver.Copy(ctx, earlier.Disk, to.Disk, false)
+		},
+	}, nil
+}
+
+func (c *Controller) swap(ctx context.Context, op *operation, r *run, plan swap) error {
+	sb := op.sandbox
+	if err := c.shutDownForSwap(ctx, op, r); err != nil {
+		return err
+	}
+	old := sb.record()
+	next := old
+	next.Disk, next.Spec.Image, next.Image = Key(spec.NewDiskID()), plan.imageName, plan.image
+
+	var instance Instance
+	err := plan.fill(ctx, sb, &old, &next)
+	if err == nil {
+		instance, _, err = c.machines.start(ctx, sb, &next)
+	}
+	if err == nil {
+		if err = c.commitSwap(ctx, op, &old, &next, plan.rollback); err != nil {
+			// The commit is tried again, and the record in memory already names the new disk.
+			return op.fail(abandon(instance, err), api.CodeInternal)
+		}
+		sb.mu.Lock()
+		defer sb.mu.Unlock()
+		c.machines.serveLocked(sb, instance)
+		return op.settleLocked(running)
+	}
+	problem := problemOf(errors.Join(fmt.Errorf("the sandbox stays on image %s: %w", old.Spec.Image, err), c.driver.Remove(next.Disk)), api.CodeBootFailed)
+	sb.warn(problem.Detail)
+	sb.edit(func(rec *record) { rec.Halting, sb.nextImage = false, "" })
+	if r == nil {
+		_ = op.settle(parked)
+	} else if c.wake(ctx, op) == nil {
+		op.state.Wake = ""
+	}
+	return problem
+}
+
+// shutDownForSwap leaves the sandbox WAKING, with a disk and nothing else.
+// Processes in a memory image are resumed first, so that they can write out what they hold.
+func (c *Controller) shutDownForSwap(ctx context.Context, op *operation, r *run) error {
+	sb := op.sandbox
+	if r != nil {
+		if err := c.cycle(ctx, op, r); err != nil {
+			return err
+		}
+	}
+	c.machines.markHalting(ctx, sb)
+	rec := sb.record()
+	if !rec.HasMemory {
+		return nil
+	}
+	instance, _, err := c.machines.power(ctx, &rec)
+	if err == nil {
+		if _, err = resume(ctx, instance.Guest(), &rec); err == nil {
+			err = c.machines.halt(ctx, sb, instance)
+		} else {
+			err = abandon(instance, err)
+		}
+	}
+	if err != nil {
+		sb.edit(func(rec *record) { rec.Halting = false })
+		return c.failWake(op, err)
+	}
+	sb.edit(func(rec *record) { rec.HasMemory = false })
+	return nil
+}
+
+func (c *Controller) commitSwap(ctx context.Context, op *operation, old, next *record, rollback bool) error {
+	sb, prefix := op.sandbox, "before-upgrade"
+	if rollback {
+		prefix = "before-rollback"
+	}
+	before := draftOwnSnapshot(old, prefix)
+	before.Disk = old.Disk
+	c.measure(&before)
+	op.state.Wake = api.DepthCold
+	c.db.Together(func() {
+		c.listSnapshot(op, before)
+		sb.edit(func(rec *record) {
+			rec.Disk, rec.Spec.Image, rec.Image, sb.nextImage = next.Disk, next.Spec.Image, next.Image, ""
+			rec.Halting, rec.Reason, rec.LastWake, rec.Rollback = false, "", api.DepthCold, before.ID
+			if rollback {
+				rec.Rollback = ""
+			}
+			sb.wakes++
+		})
+		sb.tell(api.Event{Kind: api.EventUpdated, Message: fmt.Sprintf("moved from image %s to %s", old.Spec.Image, next.Spec.Image)})
+	})
+	// No request may write to a disk that a crash would take for an orphan.
+	return c.db.Flush(ctx)
+}
+
+// carryOver makes an empty disk and copies the kept paths to it. They pass through
+// a file, so that the two guests never need memory at the same time.
+func (c *Controller) carryOver(ctx context.Context, sb *sandbox, from, to *record, named []string) error {
+	paths := spec.KeptPaths(named, from.Image.Config, to.Image.Config)
+	if err := c.driver.Create(ctx, to.Disk); err != nil || len(paths) == 0 {
+		return err
+	}
+	file, err := os.CreateTemp(c.config.Dir, "upgrade-")
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := os.Remove(file.Name()); err != nil {
+		return err
+	}
+	err = c.machines.withDisk(ctx, from, func(g *guest.Client) error {
+		warnOfMissing(ctx, sb, g, named)
+		return g.ExportPaths(ctx, paths, file)
+	})
+	if err != nil {
+		return fmt.Errorf("read the kept paths: %w", err)
+	}
+	if _, err := file.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	if err := c.machines.withDisk(ctx, to, func(g *guest.Client) error { return g.ImportPaths(ctx, bufio.NewReader(file)) }); err != nil {
+		return fmt.Errorf("write the kept paths: %w", err)
+	}
+	return nil
+}
+
+// warnOfMissing tells of paths that may have been mistyped. What was meant is still in the snapshot.
+func warnOfMissing(ctx context.Context, sb *sandbox, g *guest.Client, paths []string) {
+	for _, path := range paths {
+		_, err := g.Stat(ctx, protocol.Stat{Path: protocol.Path(path)})
+		if refusal, ok := errors.AsType[*protocol.Error](err); ok && refusal.Fault == protocol.FaultNotFound {
+			sb.warn(fmt.Sprintf("%q was to be kept, but the sandbox has no such path", path))
+		}
+	}
+}
