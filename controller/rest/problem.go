@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -123,8 +124,9 @@ func (s *server) public(r *http.Request, err error) *api.Error {
 func (s *server) fail(w http.ResponseWriter, r *http.Request, err error) {
 	p := problemFor(err)
 	body := s.disclose(p, r.Method, r.URL.Path, w.Header().Set)
-	w.Header().Del("Content-Length")
+	data, _ := json.Marshal(body)
+	w.Header().Set("Content-Length", strconv.Itoa(len(data)+1))
 	w.Header().Set("Content-Type", problemType)
 	w.WriteHeader(p.GetStatus())
-	_ = json.NewEncoder(w).Encode(body)
+	_, _ = w.Write(append(data, '\n'))
 }

@@ -26,7 +26,7 @@ func (s *server) stream(op huma.Operation, handle func(http.ResponseWriter, *htt
 		switch {
 		case err == nil:
 		case !answer.begun:
-			s.fail(w, r, err)
+			s.refuseStream(w, r, err)
 		default:
 			if r.Context().Err() == nil {
 				s.log.Warn("API stream ended early", "method", r.Method, "path", r.URL.Path, "error", err)
