@@ -90,7 +90,7 @@ func TestAnInterruptedCopyLeavesTheOldFile(t *testing.T) {
 			t.Errorf("the put succeeded after %v", signal)
 		}
 		s.Eventually("the temporary file is gone", func() bool { return entries() == 1 })
-		wantFileText(t, s.Run("file", "read", sb+":/d/file"), "old\n")
+		wantText(t, s.Run("file", "read", sb+":/d/file"), "old\n")
 	}
 
 	dir := t.TempDir()

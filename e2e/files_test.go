@@ -49,37 +49,25 @@ func pipeInto(t *testing.T, s *testbed.T, input io.Reader, args ...string) testb
 	return testbed.Capture(cmd)
 }
 
-func wantFileText(t *testing.T, got, want string) {
-	t.Helper()
-	if got != want {
-		t.Errorf("got %q, want %q", got, want)
-	}
-}
-
 func TestFiles(t *testing.T) {
 	shared := testbed.Shared(t)
 	sb := shared.Create(testbed.App()).ID
-	run := func(name string, test func(t *testing.T, s *testbed.T, shell func(script string) string)) {
-		t.Run(name, func(t *testing.T) {
-			s := shared.For(t)
-			test(t, s, func(script string) string { return s.Run("exec", sb, "--", "sh", "-ec", script) })
-		})
-	}
 
-	run("a tree with odd names goes in and comes out", func(t *testing.T, s *testbed.T, shell func(string) string) {
+	t.Run("a tree with odd names goes in and comes out", func(t *testing.T) {
+		s := shared.For(t)
 		dir := t.TempDir()
 		s.Check(os.MkdirAll(dir+"/tree/sub/empty", 0o700))
 		for _, name := range []string{"a b", "-rf", "line\nbreak", "100%+&?#;=", "ü日本", "\xff\xfe", "a:b", strings.Repeat("n", 255)} {
 			s.Check(os.WriteFile(dir+"/tree/sub/"+name, []byte(name), 0o600))
 			s.Run("cp", dir+"/tree/sub/"+name, sb+":/tmp")
-			wantFileText(t, s.Run("cp", sb+":/tmp/"+name, "-"), name)
+			wantText(t, s.Run("cp", sb+":/tmp/"+name, "-"), name)
 			s.Run("file", "remove", sb+":/tmp/"+name)
 		}
 		s.Check(cmp.Or(os.WriteFile(dir+"/tree/run", []byte("#!/bin/sh\necho ran\n"), 0o700),
 			os.Link(dir+"/tree/run", dir+"/tree/same"), os.Symlink("/no/where", dir+"/tree/link")))
 
 		s.Run("cp", dir+"/tree", sb+":/root")
-		wantFileText(t, shell("cd /root/tree; ./run; stat -c %h same; readlink link"), "ran\n2\n/no/where\n")
+		wantText(t, runScript(s, sb, "cd /root/tree; ./run; stat -c %h same; readlink link"), "ran\n2\n/no/where\n")
 		s.Run("cp", sb+":/root/tree", sb+":/root/second")
 		s.Run("cp", sb+":/root/second", dir+"/back")
 		if diff := gocmp.Diff(surveyTree(s, dir+"/tree"), surveyTree(s, dir+"/back")); diff != "" {
@@ -90,21 +78,23 @@ func TestFiles(t *testing.T) {
 		}
 	})
 
-	run("a tar goes through stdout and stdin", func(t *testing.T, s *testbed.T, shell func(string) string) {
-		shell("mkdir -p /t/a; echo text > /t/a/file")
+	t.Run("a tar goes through stdout and stdin", func(t *testing.T) {
+		s := shared.For(t)
+		runScript(s, sb, "mkdir -p /t/a; echo text > /t/a/file")
 		archive := s.Run("cp", "--tar", sb+":/t", "-")
 		if first, err := tar.NewReader(strings.NewReader(archive)).Next(); err != nil || first.Name != "./" {
 			t.Fatalf("the tar starts with %+v, %v", first, err)
 		}
-		wantFileText(t, pipeInto(t, s, strings.NewReader(archive), "cp", "--tar", "-p", "-", sb+":/t2/deep").Stderr, "")
-		wantFileText(t, shell("cat /t2/deep/a/file"), "text\n")
+		wantText(t, pipeInto(t, s, strings.NewReader(archive), "cp", "--tar", "-p", "-", sb+":/t2/deep").Stderr, "")
+		wantText(t, runScript(s, sb, "cat /t2/deep/a/file"), "text\n")
 		if cut := pipeInto(t, s, strings.NewReader(archive[:1024]), "cp", "--tar", "-", sb+":/t3"); cut.Code != 1 || !strings.Contains(cut.Stderr, "cut short") {
 			t.Errorf("a cut tar: %+v", cut)
 		}
 	})
 
-	run("privileges and devices stay in the guest", func(t *testing.T, s *testbed.T, shell func(string) string) {
-		shell("mkdir /p; cd /p; echo -n x > suid; chmod 4700 suid; mknod null c 1 3; mkfifo fifo; ln -s ../up up")
+	t.Run("privileges and devices stay in the guest", func(t *testing.T) {
+		s := shared.For(t)
+		runScript(s, sb, "mkdir /p; cd /p; echo -n x > suid; chmod 4700 suid; mknod null c 1 3; mkfifo fifo; ln -s ../up up")
 		dir := t.TempDir()
 		if result := s.CLI(t.Context(), "cp", sb+":/p/.", dir); result.Code != 0 || !strings.Contains(result.Stderr, "Left out 2") {
 			t.Errorf("got %+v", result)
@@ -114,21 +104,48 @@ func TestFiles(t *testing.T) {
 		}
 	})
 
-	run("a write keeps the mode and owner, through a link", func(t *testing.T, s *testbed.T, shell func(string) string) {
-		shell("chown 7:8 /etc/group; chmod 640 /etc/group; ln -s /etc/group /group")
-		wantFileText(t, pipeInto(t, s, strings.NewReader("root:x:0:\n"), "file", "write", sb, "/group").Stderr, "")
-		wantFileText(t, shell("stat -c '%u:%g %a %s' /etc/group; readlink /group"), "7:8 640 10\n/etc/group\n")
+	t.Run("a tree that is copied out changes nothing outside its target", func(t *testing.T) {
+		s := shared.For(t)
+		dir := t.TempDir()
+		s.Check(cmp.Or(os.Mkdir(dir+"/outside", 0o700), os.WriteFile(dir+"/outside/file", []byte("mine"), 0o600)))
+		before := surveyTree(s, dir+"/outside")
+		// Each link is first copied as written. Then the guest has something else under its name.
+		for name, c := range map[string]struct{ target, replacement, refusal string }{
+			"absolute": {dir + "/outside", "mkdir x; echo guest > x/file", "is in the way"},
+			"relative": {"../outside", "mkdir x; echo guest > x/new", "is in the way"},
+			"file":     {"../outside/file", "echo guest > x", ""},
+		} {
+			s.Run("file", "mkdir", "-p", sb+":/o/"+name)
+			s.Run("exec", sb, "--", "ln", "-s", c.target, "/o/"+name+"/x")
+			s.Run("cp", sb+":/o/"+name, dir)
+			runScript(s, sb, "cd /o/"+name+"; rm x; "+c.replacement)
+			if result := s.CLI(t.Context(), "cp", sb+":/o/"+name, dir); (result.Code == 0) != (c.refusal == "") || !strings.Contains(result.Stderr, c.refusal) {
+				t.Errorf("%s: got %+v", name, result)
+			}
+		}
+		if diff := gocmp.Diff(before, surveyTree(s, dir+"/outside")); diff != "" {
+			t.Error(diff)
+		}
 	})
 
-	run("the kernel's files are read whole and never waited on", func(t *testing.T, s *testbed.T, shell func(string) string) {
+	t.Run("a write keeps the mode and owner, through a link", func(t *testing.T) {
+		s := shared.For(t)
+		runScript(s, sb, "chown 7:8 /etc/group; chmod 640 /etc/group; ln -s /etc/group /group")
+		wantText(t, pipeInto(t, s, strings.NewReader("root:x:0:\n"), "file", "write", sb, "/group").Stderr, "")
+		wantText(t, runScript(s, sb, "stat -c '%u:%g %a %s' /etc/group; readlink /group"), "7:8 640 10\n/etc/group\n")
+	})
+
+	t.Run("the kernel's files are read whole and never waited on", func(t *testing.T) {
+		s := shared.For(t)
 		for _, path := range []string{"/proc/version", "/sys/class/net/lo/mtu"} {
-			wantFileText(t, s.Run("file", "read", sb+":"+path), shell("cat "+path))
+			wantText(t, s.Run("file", "read", sb+":"+path), runScript(s, sb, "cat "+path))
 		}
 		s.Run("file", "read", sb+":/proc/kmsg")
 	})
 
-	run("errors name their cause", func(t *testing.T, s *testbed.T, shell func(string) string) {
-		shell("mkfifo /fifo; mkdir /small; mount -t tmpfs -o size=64k none /small; echo old > /small/file")
+	t.Run("errors name their cause", func(t *testing.T) {
+		s := shared.For(t)
+		runScript(s, sb, "mkfifo /fifo; mkdir /small; mount -t tmpfs -o size=64k none /small; echo old > /small/file")
 		big := t.TempDir() + "/big"
 		s.Check(os.WriteFile(big, make([]byte, 8<<20), 0o600))
 		for want, args := range map[string][]string{
@@ -150,10 +167,11 @@ func TestFiles(t *testing.T) {
 				t.Errorf("%q: got %+v, want %q", args, result, want)
 			}
 		}
-		wantFileText(t, shell("ls -A /small; cat /small/file"), "file\nold\n")
+		wantText(t, runScript(s, sb, "ls -A /small; cat /small/file"), "file\nold\n")
 	})
 
-	run("plain HTTP is enough", func(t *testing.T, s *testbed.T, _ func(string) string) {
+	t.Run("plain HTTP is enough", func(t *testing.T) {
+		s := shared.For(t)
 		for _, c := range []struct {
 			method, target string
 			status         int
@@ -185,7 +203,8 @@ func TestFiles(t *testing.T) {
 		}
 	})
 
-	run("every call wakes, but one with a bad path", func(t *testing.T, s *testbed.T, _ func(string) string) {
+	t.Run("every call wakes, but one with a bad path", func(t *testing.T) {
+		s := shared.For(t)
 		for _, args := range [][]string{
 			{"file", "mkdir", sb + ":/w"}, {"file", "write", sb + ":/w/f"}, {"file", "read", sb + ":/w/f"},
 			{"file", "stat", sb + ":/w/f"}, {"file", "list", sb + ":/w"}, {"file", "remove", "-r", sb + ":/w"},
@@ -227,5 +246,5 @@ func TestFilesNeedNoShellAndBelongToTheImagesUser(t *testing.T) {
 			t.Errorf("%s belongs to %d:%d", path, info.UID, info.GID)
 		}
 	}
-	wantFileText(t, s.Run("cp", sb+":/new/tree/link/file", "-"), "text")
+	wantText(t, s.Run("cp", sb+":/new/tree/link/file", "-"), "text")
 }
