@@ -77,8 +77,6 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 	}
 	if s.User != nil {
 		err = os.Chown(s.Root, int(s.User.Uid), int(s.User.Gid))
-	} else {
-		s.recallProbe()
 	}
 	if err == nil {
 		err = s.Restart(ctx)
@@ -86,7 +84,6 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	s.rememberProbe()
 	return s, nil
 }
 
