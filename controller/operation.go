@@ -126,6 +126,10 @@ func (o *operations) end(op *operation, err error) {
 	op.save()
 	op.letGoLocked()
 	op.sandbox.mu.Unlock()
+	// Only a wake by request has anything to gain from a late commit.
+	if op.cause == "" {
+		o.db.Hurry()
+	}
 
 	o.metrics.inFlight.Dec()
 	o.metrics.operations.WithLabelValues(string(op.kind), string(op.state.Status)).Inc()

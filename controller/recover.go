@@ -149,15 +149,16 @@ func (c *Controller) stopUnfinished(ctx context.Context, sb *sandbox, state *Rec
 func (c *Controller) adopt(ctx context.Context, sb *sandbox, instance Instance) error {
 	rec, g := sb.record(), instance.Guest()
 	booted, err := resume(ctx, g, &rec)
-	switch {
+	// A cold boot may have been cut at any step, and is then done again. If the
+	// secrets have changed since, there is no telling which it has.
+	switch cut := !rec.Up && !rec.HasMemory; {
 	case err != nil:
-	case rec.Halting:
+	case rec.Halting, cut && booted && rec.Outdated:
 		if err = c.machines.halt(ctx, sb, instance); err == nil {
 			sb.recoverParked(false, rec.Reason)
 		}
 		return err
-	// A cold boot may have been cut at any step.
-	case !booted, !rec.Up && !rec.HasMemory:
+	case !booted, cut:
 		if err = c.machines.boot(ctx, sb, g, &rec); err == nil && !booted {
 			c.machines.hook(ctx, sb, g, "on_boot", rec.Spec.Hooks.OnBoot)
 		}

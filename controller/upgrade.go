@@ -124,8 +124,11 @@ func (c *Controller) shutDownForSwap(ctx context.Context, op *operation, r *run)
 			return err
 		}
 	}
-	c.machines.markHalting(ctx, sb)
 	rec := sb.record()
+	if _, err := c.driver.Stat(rec.Disk); err != nil {
+		return c.failWake(op, err)
+	}
+	c.machines.markHalting(ctx, sb)
 	if !rec.HasMemory {
 		return nil
 	}
