@@ -1,5 +1,5 @@
 // Package debian builds an image of real software, for tests and benchmarks:
-// the host's Debian release with nginx, Python, Redis and sshd, made by debootstrap.
+// the host's Debian release with nginx, Python, Redis, PostgreSQL and sshd, made by debootstrap.
 package debian
 
 import (
@@ -33,9 +33,10 @@ const recipe = `set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 release=$1 mirror=$2 tree=$3
 mount -t tmpfs -o mode=755 tmpfs "$tree"
-container=lxc debootstrap --arch=amd64 --variant=minbase --include=nginx,python3,redis-server,openssh-server "$release" "$tree" "$mirror" >&2
+container=lxc debootstrap --arch=amd64 --variant=minbase --include=nginx,python3,redis-server,postgresql,openssh-server "$release" "$tree" "$mirror" >&2
 cd "$tree"
 rm -rf var/cache/apt/archives/*.deb var/lib/apt/lists/*_* usr/share/{doc,man,info,locale}/*
+rm -rf usr/lib/*/lib{LLVM,z3}* usr/lib/postgresql/*/lib/{bitcode,llvmjit*}
 : > etc/apt/sources.list
 : > etc/resolv.conf
 echo debian > etc/hostname
