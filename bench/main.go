@@ -21,20 +21,20 @@ func main() {
 	samples := flag.Int("n", 0, "samples for each row, if not its own number")
 	output := flag.String("o", "bench/out/results.json", "where to write the results")
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := errors.Join(run(ctx, flag.Args(), *samples, *output), testbed.Cleanup())
-	stop()
+	selected, err := choose(rows(), flag.Args())
+	if err == nil {
+		isolate(selected)
+		err = errors.Join(run(selected, *samples, *output), testbed.Cleanup())
+	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func run(ctx context.Context, prefixes []string, samples int, output string) (err error) {
-	selected, err := choose(rows(), prefixes)
-	if err != nil {
-		return err
-	}
+func run(selected []row, samples int, output string) (err error) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
 	lab, err := newLab(ctx)
 	if err != nil {
 		return err

@@ -20,6 +20,7 @@ import (
 var testDir = sync.OnceValues(func() (string, error) { return os.MkdirTemp("", "rouse-ignite-") })
 
 func TestMain(m *testing.M) {
+	testbed.Isolate()
 	code := m.Run()
 	dir, err := testDir()
 	if err := errors.Join(err, os.RemoveAll(dir), testbed.Cleanup()); err != nil {

@@ -20,6 +20,7 @@ import (
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/internal/datadir"
+	"github.com/rouse-vm/rouse/internal/testbed/netns"
 )
 
 // Limit bounds each wait of the testbed. It is far above what a slow machine needs.
@@ -59,6 +60,9 @@ type Server struct {
 
 // Start runs roused on a new data folder and waits until it is healthy.
 func Start(ctx context.Context, options Options) (_ *Server, err error) {
+	if err := netns.Check(); err != nil {
+		return nil, err
+	}
 	s := &Server{Options: options}
 	if s.Bin == "" {
 		if s.Bin, err = Bin(); err != nil {
@@ -157,8 +161,10 @@ func (s *Server) spawn(cmd *exec.Cmd) error {
 	started, exited := make(chan error), make(chan struct{})
 	go func() {
 		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		err := cmd.Start()
+		err := netns.Disown()
+		if err == nil {
+			err = cmd.Start()
+		}
 		started <- err
 		if err == nil {
 			s.exit = cmd.Wait()

@@ -82,8 +82,10 @@ func (s *Server) For(tb testing.TB) *T {
 	return &T{s, tb}
 }
 
-// Main runs a package's tests, and then ends the shared server and cleans up.
+// Main runs a package's tests with no route out, and then ends the shared server and
+// cleans up.
 func Main(m *testing.M) {
+	Isolate()
 	code := m.Run()
 	var err error
 	if shared.server != nil {

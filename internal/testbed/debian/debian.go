@@ -1,5 +1,6 @@
 // Package debian builds an image of real software, for tests and benchmarks:
-// the host's Debian release with nginx, Python, Redis, PostgreSQL and sshd, made by debootstrap.
+// the host's Debian release with nginx, Python, Redis, PostgreSQL, sshd, curl, dig, git
+// and rsync, made by debootstrap.
 package debian
 
 import (
@@ -33,7 +34,7 @@ const recipe = `set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 release=$1 mirror=$2 tree=$3
 mount -t tmpfs -o mode=755 tmpfs "$tree"
-container=lxc debootstrap --arch=amd64 --variant=minbase --include=nginx,python3,redis-server,postgresql,openssh-server "$release" "$tree" "$mirror" >&2
+container=lxc debootstrap --arch=amd64 --variant=minbase --include=nginx,python3,redis-server,postgresql,openssh-server,curl,bind9-dnsutils,git,rsync "$release" "$tree" "$mirror" >&2
 cd "$tree"
 rm -rf var/cache/apt/archives/*.deb var/lib/apt/lists/*_* usr/share/{doc,man,info,locale}/*
 rm -rf usr/lib/*/lib{LLVM,z3}* usr/lib/postgresql/*/lib/{bitcode,llvmjit*}
@@ -43,17 +44,21 @@ echo debian > etc/hostname
 tar --create --numeric-owner --xattrs --exclude='./dev/*' --exclude='./proc/*' --exclude='./sys/*' . | gzip -1
 `
 
-// Image returns the image. Its one layer is built on first use, in some minutes,
-// from the mirror that apt uses, and then kept in the user's cache. An ordinary
-// user needs the uidmap package and a range in /etc/subuid.
-func Image(ctx context.Context) (v1.Image, error) {
-	path, err := cachedLayer(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("build the Debian image: %w", err)
+// Fetch builds the image's one layer, in some minutes, from the mirror that apt uses,
+// unless the user's cache has it. An ordinary user needs the uidmap package and a
+// range in /etc/subuid.
+func Fetch(ctx context.Context) error {
+	if err := fillCache(ctx); err != nil {
+		return fmt.Errorf("build the Debian image: %w", err)
 	}
-	layer, err := tarball.LayerFromFile(path)
+	return nil
+}
+
+// Image returns the image that Fetch built.
+func Image(context.Context) (v1.Image, error) {
+	layer, err := tarball.LayerFromFile(layerPath())
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("the Debian image was not fetched: %w", err)
 	}
 	base, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
 		OS: "linux", Architecture: "amd64", RootFS: v1.RootFS{Type: "layers"},
@@ -65,31 +70,35 @@ func Image(ctx context.Context) (v1.Image, error) {
 	return mutate.AppendLayers(base, layer)
 }
 
-func cachedLayer(ctx context.Context) (string, error) {
-	dir := filepath.Join(assets.Dir(), "debian")
+func layerPath() string {
+	return filepath.Join(assets.Dir(), "debian", fmt.Sprintf("%.6x.tar.gz", sha256.Sum256([]byte(recipe))))
+}
+
+func fillCache(ctx context.Context) error {
+	path := layerPath()
+	dir := filepath.Dir(path)
 	if err := os.MkdirAll(filepath.Join(dir, "tree"), 0o755); err != nil {
-		return "", err
+		return err
 	}
 	// Test packages run side by side. The holder's time limit bounds this wait.
 	lock, err := os.Open(dir)
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer lock.Close()
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
-		return "", err
+		return err
 	}
 
-	path := filepath.Join(dir, fmt.Sprintf("%.6x.tar.gz", sha256.Sum256([]byte(recipe))))
 	if _, err := os.Stat(path); err == nil {
-		return path, nil
+		return nil
 	}
 	partial := filepath.Join(dir, "partial")
 	defer os.Remove(partial)
 	if err := bootstrap(ctx, filepath.Join(dir, "tree"), partial); err != nil {
-		return "", err
+		return err
 	}
-	return path, os.Rename(partial, path)
+	return os.Rename(partial, path)
 }
 
 func bootstrap(ctx context.Context, tree, output string) error {

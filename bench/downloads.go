@@ -1,0 +1,31 @@
+package main
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/rouse-vm/rouse/internal/testbed"
+	"github.com/rouse-vm/rouse/internal/testbed/debian"
+	"github.com/rouse-vm/rouse/internal/testbed/netns"
+)
+
+// downloads are what rows need from outside, by how their names start. The rows
+// themselves run in a network namespace with no route out.
+var downloads = []struct {
+	rows  []string
+	fetch netns.Fetch
+}{
+	{[]string{"nginx-", "python-", "exec", "copy-"}, debian.Fetch},
+}
+
+// isolate fetches what these rows need, and starts the program again inside.
+func isolate(selected []row) {
+	for _, download := range downloads {
+		if slices.ContainsFunc(selected, func(r row) bool {
+			return slices.ContainsFunc(download.rows, func(prefix string) bool { return strings.HasPrefix(r.name, prefix) })
+		}) {
+			testbed.Prefetch(download.fetch)
+		}
+	}
+	testbed.Isolate()
+}
