@@ -1,5 +1,5 @@
 // Command rouse-guest is PID 1 in every sandbox. Being small and static, it is
-// also what roused runs on the host to confine a VMM.
+// also what roused runs on the host to confine a VMM, and a sandbox's SFTP server.
 package main
 
 import (
@@ -7,14 +7,20 @@ import (
 	"os"
 
 	"github.com/rouse-vm/rouse/guest/agent"
+	"github.com/rouse-vm/rouse/guest/agent/process"
 	"github.com/rouse-vm/rouse/ignite/jail"
 )
 
 func main() {
 	run := agent.Main
-	if os.Args[0] == jail.Launcher {
+	switch os.Args[0] {
+	case jail.Launcher:
 		run = jail.Enter
+	case process.SFTPServer:
+		run = process.ServeSFTP
 	}
-	fmt.Fprintln(os.Stderr, "rouse-guest:", run())
-	os.Exit(1)
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "rouse-guest:", err)
+		os.Exit(1)
+	}
 }

@@ -60,6 +60,17 @@ type Process struct {
 	// Stdin gives it a pipe to read, and not /dev/null.
 	Stdin    bool    `json:",omitempty"`
 	Terminal *Window `json:",omitempty"`
+	// Login, if set, replaces Args and WorkDir.
+	Login *Login `json:",omitempty"`
+}
+
+// Login starts a process as an SSH server would: in its user's home folder, with
+// USER, LOGNAME and SHELL. The zero value is the user's login shell.
+type Login struct {
+	// Script is run by the user's shell. It is any bytes, which a JSON string is not.
+	Script []byte `json:",omitempty"`
+	// SFTP runs the agent's own SFTP server, which needs nothing of the image.
+	SFTP bool `json:",omitempty"`
 }
 
 // Window is a terminal's size in characters.

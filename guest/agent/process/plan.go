@@ -46,10 +46,13 @@ func (m *Manager) makePlan(process protocol.Process) (p plan, err error) {
 	if p.user, err = account.Lookup("/", p.User); err != nil {
 		return p, err
 	}
+	if p.Login != nil {
+		return m.planLogin(p)
+	}
 	if !path.IsAbs(p.WorkDir) {
 		p.WorkDir = path.Join("/", m.command.WorkDir, p.WorkDir)
 	}
-	if info, err := os.Stat(p.WorkDir); err != nil || !info.IsDir() {
+	if !isFolder(p.WorkDir) {
 		return p, refuse(protocol.FaultInvalid, "there is no folder %q to work in", p.WorkDir)
 	}
 	p.Env = m.environment(p)
@@ -61,6 +64,11 @@ func (m *Manager) makePlan(process protocol.Process) (p plan, err error) {
 	}
 	p.program, err = findProgram(p.Args[0], valueOf(p.Env, "PATH"), p.WorkDir)
 	return p, err
+}
+
+func isFolder(name string) bool {
+	info, err := os.Stat(name)
+	return err == nil && info.IsDir()
 }
 
 // environment lays, each over those before: a runtime's defaults, the sandbox's

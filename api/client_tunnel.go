@@ -1,0 +1,41 @@
+package api
+
+import (
+	"context"
+	"net/http"
+	"strconv"
+)
+
+func tunnelPath(ref string, port uint16) string {
+	return route("/v1/sandboxes/%s/tunnel/%s", ref, strconv.Itoa(int(port)))
+}
+
+// Dial connects to a TCP port on a sandbox's loopback, open or not. It wakes the
+// sandbox, and waits for the port to listen. ctx bounds only that.
+func (c *Client) Dial(ctx context.Context, ref string, port uint16) (*Tunnel, error) {
+	return c.openTunnel(ctx, tunnelPath(ref, port))
+}
+
+// PrepareDial checks that Dial is allowed and wakes the sandbox, but connects to nothing.
+func (c *Client) PrepareDial(ctx context.Context, ref string, port uint16) (TunnelTarget, error) {
+	return call[TunnelTarget](ctx, c, request{method: http.MethodPost, path: tunnelPath(ref, port)})
+}
+
+// DialSSH wakes a sandbox and connects to the SSH server that Rouse runs for it.
+// That asks for no password or key: the token has let the caller in.
+func (c *Client) DialSSH(ctx context.Context, ref string) (*Tunnel, error) {
+	return c.openTunnel(ctx, route("/v1/sandboxes/%s/ssh", ref))
+}
+
+// SSHTarget returns the host key that DialSSH will be shown. It wakes nothing.
+func (c *Client) SSHTarget(ctx context.Context, ref string) (TunnelTarget, error) {
+	return call[TunnelTarget](ctx, c, request{method: http.MethodGet, path: route("/v1/sandboxes/%s/ssh/host-key", ref)})
+}
+
+func (c *Client) openTunnel(ctx context.Context, path string) (*Tunnel, error) {
+	socket, err := c.dial(ctx, path, nil)
+	if err != nil {
+		return nil, err
+	}
+	return NewTunnel(socket), nil
+}
