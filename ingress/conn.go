@@ -2,14 +2,20 @@ package ingress
 
 import (
 	"bufio"
+	"net"
 	"time"
-
-	"github.com/rouse-vm/rouse/guest"
 )
 
-// conn is an HTTP/1 connection to an app.
+// stream is a connection to an app, or to the node that runs it.
+type stream interface {
+	net.Conn
+	// Idle reports whether it is open both ways with nothing to read.
+	Idle() bool
+}
+
+// conn is a stream that carries HTTP/1.
 type conn struct {
-	stream *guest.Stream
+	stream stream
 	reader *bufio.Reader // reads through Read
 
 	// Owned by the request that has taken it.
@@ -21,7 +27,7 @@ type conn struct {
 	idleSince time.Time
 }
 
-func newConn(stream *guest.Stream) *conn {
+func newConn(stream stream) *conn {
 	c := &conn{stream: stream}
 	// Its size is also net/http's limit on a trailer.
 	c.reader = bufio.NewReaderSize(c, 8<<10)

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/rouse-vm/rouse/api"
-	"github.com/rouse-vm/rouse/guest"
 )
 
 const (
@@ -23,10 +22,10 @@ var errPortWait = errors.New("the wait for the port is over")
 
 // dial waits for a turn and connects, unless by then the caller has found another
 // connection: then it returns nil. Its error is a *dialError.
-func (p *pool) dial(ctx context.Context, found func() bool) (*guest.Stream, error) {
+func (p *pool) dial(ctx context.Context, found func() bool) (stream, error) {
 	defer p.waiting.Add(-1)
 	if p.waiting.Add(1) > maxWaiting {
-		return nil, &dialError{api.Errorf(api.CodeTooManyHeld, "%d requests already wait for port %d", maxWaiting, p.port)}
+		return nil, &dialError{api.Errorf(api.CodeTooManyHeld, "%d requests already wait for a connection", maxWaiting)}
 	}
 	deadline := time.Now().Add(p.portWait)
 	ctx, cancel := context.WithDeadlineCause(ctx, deadline.Add(agentGrace), errPortWait)
@@ -40,9 +39,9 @@ func (p *pool) dial(ctx context.Context, found func() bool) (*guest.Stream, erro
 	if found() {
 		return nil, nil
 	}
-	stream, err := p.guest.Dial(ctx, p.port, time.Until(deadline))
+	stream, err := p.connect(ctx, time.Until(deadline))
 	if err != nil {
 		return nil, &dialError{err}
 	}
-	return stream.(*guest.Stream), nil
+	return stream, nil
 }

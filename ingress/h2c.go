@@ -2,6 +2,7 @@ package ingress
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"maps"
@@ -18,7 +19,9 @@ const maxRefusals = 3
 
 // forwardH2C makes one exchange with an app that speaks cleartext HTTP/2.
 func forwardH2C(w http.ResponseWriter, r *request, pool *pool) error {
-	response, body, err := exchangeH2C(w, r, pool)
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	response, body, err := exchangeH2C(ctx, cancel, w, r, pool)
 	defer body.stop()
 	body.beforeHead()
 	if err != nil {
@@ -28,11 +31,16 @@ func forwardH2C(w http.ResponseWriter, r *request, pool *pool) error {
 	if response.StatusCode < 200 || response.StatusCode > 999 {
 		return errBadStatus
 	}
-	if r.ProtoMajor == 1 && len(response.Trailer) > 0 {
-		// HTTP/1 cannot carry both a length and a trailer.
+	switch {
+	case r.ProtoMajor > 1:
+	case len(response.Trailer) > 0, r.isGRPC() && response.ContentLength > 0:
+		// HTTP/1 cannot carry both a length and a trailer, which gRPC never announces.
 		delete(response.Header, "Content-Length")
+	case r.isGRPC() && response.ContentLength == 0:
+		// This tells a router in front that the head is all there is.
+		response.Header.Set("Content-Length", "0")
 	}
-	sendHead(w, response)
+	sendHead(w, r, response)
 	return sendBody(w, response, func() {
 		// A gRPC error with no body has to stay a single frame.
 		if response.ContentLength != 0 || r.ProtoMajor == 1 {
@@ -43,14 +51,16 @@ func forwardH2C(w http.ResponseWriter, r *request, pool *pool) error {
 
 // exchangeH2C does not leave retries to http.Transport, which also makes them after
 // errors that can follow delivery.
-func exchangeH2C(w http.ResponseWriter, r *request, pool *pool) (*http.Response, *upload, error) {
+func exchangeH2C(ctx context.Context, cancel func(), w http.ResponseWriter, r *request, pool *pool) (*http.Response, *upload, error) {
 	for refusals := 0; ; refusals++ {
-		client, err := pool.reserveH2C(r.Context())
+		client, err := pool.reserveH2C(ctx)
 		if err != nil {
 			return nil, nil, err
 		}
-		out, body := h2cRequest(w, r)
+		silence := newSilence(r, pool.answerWait, cancel)
+		out, body := h2cRequest(ctx, w, r, silence)
 		response, err := client.RoundTrip(out)
+		err = silence.end(err)
 		if err == nil || r.streamed || refusals == maxRefusals || !notTaken(err) {
 			return response, body, err
 		}
@@ -68,7 +78,7 @@ func notTaken(err error) bool {
 }
 
 // h2cRequest returns the request to send, and starts the upload of a streamed body.
-func h2cRequest(w http.ResponseWriter, r *request) (*http.Request, *upload) {
+func h2cRequest(ctx context.Context, w http.ResponseWriter, r *request, silence *silence) (*http.Request, *upload) {
 	target := &url.URL{Opaque: r.target}
 	if strings.HasPrefix(r.target, "//") {
 		// As Opaque it would be read as a host.
@@ -83,13 +93,13 @@ func h2cRequest(w http.ResponseWriter, r *request) (*http.Request, *upload) {
 		if len(r.small) > 0 {
 			out.Body = io.NopCloser(bytes.NewReader(r.small))
 		}
-		return out.WithContext(r.Context()), nil
+		return out.WithContext(ctx), nil
 	}
 	to := &h2cSink{r: r, trailer: r.trailer()}
 	out.Body, to.pipe = io.Pipe()
 	out.Trailer = to.trailer
-	body := startUpload(w, r, to)
-	return out.WithContext(httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{Got100Continue: body.proceed})), body
+	body := startUpload(w, r, to, silence)
+	return out.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{Got100Continue: body.proceed})), body
 }
 
 // h2cSink feeds the body of a request that net/http is sending.

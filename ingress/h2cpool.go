@@ -44,7 +44,7 @@ func (p *pool) reserveH2C(ctx context.Context) (*http.ClientConn, error) {
 	}
 	p.h2c.mu.Lock()
 	defer p.h2c.mu.Unlock()
-	p.h2c.all = append(p.h2c.all, h2cConn{client, stream})
+	p.h2c.all = append(p.h2c.all, h2cConn{client, stream.(*guest.Stream)})
 	return client, nil
 }
 

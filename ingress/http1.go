@@ -38,17 +38,18 @@ func forwardHTTP1(w http.ResponseWriter, r *request, pool *pool) error {
 	unwatch := context.AfterFunc(r.Context(), c.close)
 	defer unwatch()
 
+	silence := newSilence(r, pool.answerWait, c.close)
 	if err := sendRequest(c, r); err != nil {
-		return err
+		return silence.end(err)
 	}
 	var body *upload
 	if r.streamed {
-		body = startUpload(w, r, &http1Sink{r: r, conn: c})
+		body = startUpload(w, r, &http1Sink{r: r, conn: c}, silence)
 	}
 	defer body.stop()
 	response, err := readResponse(w, r, pool, c, body)
 	body.beforeHead()
-	if err != nil {
+	if err = silence.end(err); err != nil {
 		return body.blame(err)
 	}
 	if response.StatusCode == http.StatusSwitchingProtocols {
@@ -56,14 +57,15 @@ func forwardHTTP1(w http.ResponseWriter, r *request, pool *pool) error {
 		return switchProtocols(w, r, response, c)
 	}
 
-	sendHead(w, response)
+	sendHead(w, r, response)
 	// What has come is flushed whenever the app makes us wait. So a stream is never
 	// delayed, and a response that came whole leaves in one write.
 	flushed := false
 	c.beforeWait = func() { flush(w); flushed = true }
 	err = sendBody(w, response, func() {})
 	c.beforeWait = nil
-	if flushed || !body.wasRead() {
+	// Beyond HTTP/1 a head with no body stays one frame, as a gRPC error must.
+	if flushed || !body.wasRead() && r.ProtoMajor == 1 {
 		flush(w)
 	}
 	reusable = err == nil && !response.Close && body.wasSent() && unwatch()
@@ -134,7 +136,7 @@ func readResponse(w http.ResponseWriter, r *request, pool *pool, c *conn, body *
 		case response.StatusCode >= 200 || response.StatusCode == http.StatusSwitchingProtocols:
 			return response, nil
 		case r.ProtoAtLeast(1, 1):
-			sendInterim(w, response.StatusCode, response.Header)
+			sendInterim(w, r, response.StatusCode, response.Header)
 		}
 	}
 	return nil, errTooManyInterim

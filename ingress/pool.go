@@ -14,20 +14,31 @@ import (
 const (
 	maxIdle = 256
 	// idleLimit is under the keep-alive time of common servers, so we close first.
-	idleLimit = time.Second
+	idleLimit     = time.Second
+	nodeIdleLimit = 30 * time.Second
 	// patience is how long new connections may go unanswered before a kept one is
 	// closed to make way. It is also how long the first kept connection must stay
 	// open to show that the app does not close without saying so.
 	patience = 20 * time.Millisecond
 )
 
-// pool holds the connections to one port of one run of a sandbox.
+// peer is the other end of a pool's connections.
+type peer struct {
+	// connect waits that long for it to listen.
+	connect func(ctx context.Context, wait time.Duration) (stream, error)
+	// portWait and answerWait are how long it has to listen, and to begin an answer.
+	portWait, answerWait time.Duration
+	// node is set for a roused, which needs none of the wariness.
+	node bool
+}
+
+// pool holds the connections to one port of one run of a sandbox, or to a node.
 type pool struct {
-	poolKey
-	portWait time.Duration
-	dials    chan struct{}
-	waiting  atomic.Int32
-	h2c      h2cConns
+	peer
+	idleLimit time.Duration
+	dials     chan struct{}
+	waiting   atomic.Int32
+	h2c       h2cConns
 
 	mu   sync.Mutex
 	idle []*conn // oldest first
@@ -42,8 +53,11 @@ type pool struct {
 	sweepAt    time.Time // zero if no sweep is due
 }
 
-func newPool(key poolKey, portWait time.Duration) *pool {
-	p := &pool{poolKey: key, portWait: portWait, dials: make(chan struct{}, maxDials), probation: patience}
+func newPool(to peer) *pool {
+	p := &pool{peer: to, idleLimit: idleLimit, dials: make(chan struct{}, maxDials), probation: patience}
+	if to.node {
+		p.idleLimit, p.probation = nodeIdleLimit, 0
+	}
 	p.sweeper = time.AfterFunc(idleLimit, p.sweep)
 	return p
 }
@@ -109,7 +123,7 @@ func (p *pool) answered(c *conn) {
 func (p *pool) noAnswer(c *conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if c.answered {
+	if c.answered && !p.node {
 		p.probation = idleLimit
 	}
 }
@@ -141,6 +155,10 @@ func (p *pool) sweep() {
 	p.scheduleSweep(now)
 }
 
+// inTheWay reports whether kept connections may be what new ones wait behind. The
+// caller holds mu.
+func (p *pool) inTheWay() bool { return p.unanswered > 0 && !p.node }
+
 // prune closes the idle connections that are too old or may be in the way. The
 // caller holds mu.
 func (p *pool) prune(now time.Time) {
@@ -152,8 +170,8 @@ func (p *pool) prune(now time.Time) {
 		case p.probation > 0 && age >= p.probation:
 			p.probation = 0
 			continue
-		case age >= idleLimit:
-		case p.unanswered > 0 && now.Sub(p.progress) >= patience:
+		case age >= p.idleLimit:
+		case p.inTheWay() && now.Sub(p.progress) >= patience:
 			// One at a time: the app may only be slow, and then this costs little.
 			p.progress = now
 		default:
@@ -169,8 +187,8 @@ func (p *pool) scheduleSweep(now time.Time) {
 	if len(p.idle) == 0 {
 		return
 	}
-	at := p.idle[0].idleSince.Add(idleLimit)
-	if p.unanswered > 0 {
+	at := p.idle[0].idleSince.Add(p.idleLimit)
+	if p.inTheWay() {
 		at = p.progress.Add(patience)
 	}
 	if p.sweepAt.IsZero() || at.Before(p.sweepAt) {

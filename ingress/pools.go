@@ -1,6 +1,7 @@
 package ingress
 
 import (
+	"context"
 	"sync"
 	"time"
 
@@ -12,17 +13,25 @@ type poolKey struct {
 	port  uint16
 }
 
+func (key poolKey) connect(ctx context.Context, wait time.Duration) (stream, error) {
+	conn, err := key.guest.Dial(ctx, key.port, wait)
+	if err != nil {
+		return nil, err
+	}
+	return conn.(*guest.Stream), nil
+}
+
 // pools has a pool for each port in use. A client lasts for one run of one
 // sandbox, so no connection can outlive a park or reach a later owner of a name.
 type pools struct {
-	portWait time.Duration
+	portWait, answerWait time.Duration
 
 	mu  sync.RWMutex
 	all map[poolKey]*pool
 }
 
 func newPools(portWait time.Duration) *pools {
-	return &pools{portWait: portWait, all: map[poolKey]*pool{}}
+	return &pools{portWait: portWait, answerWait: DefaultAnswerWait, all: map[poolKey]*pool{}}
 }
 
 func (ps *pools) get(client *guest.Client, port uint16) *pool {
@@ -36,7 +45,7 @@ func (ps *pools) get(client *guest.Client, port uint16) *pool {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	if ps.all[key] == nil {
-		ps.all[key] = newPool(key, ps.portWait)
+		ps.all[key] = newPool(peer{connect: key.connect, portWait: ps.portWait, answerWait: ps.answerWait})
 		go ps.dropWhenDone(key)
 	}
 	return ps.all[key]

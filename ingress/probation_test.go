@@ -21,7 +21,7 @@ func timedPool(t *testing.T, agent func(context.Context, *channel.Stream)) *pool
 		agent(ctx, stream)
 		return nil
 	})
-	return newPool(poolKey{guesttest.Connect(t, &server), 80}, DefaultPortWait)
+	return newPool(peer{connect: poolKey{guesttest.Connect(t, &server), 80}.connect, portWait: DefaultPortWait})
 }
 
 // exchange uses a connection for an instant, and reports whether it was a kept one.

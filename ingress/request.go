@@ -1,7 +1,9 @@
 package ingress
 
 import (
+	"bufio"
 	"bytes"
+	"errors"
 	"io"
 	"maps"
 	"net"
@@ -31,12 +33,17 @@ type request struct {
 	// The body is either all in small, or streamed from Body.
 	small    []byte
 	streamed bool
+	// relayed is set on the way to a node, whose answer is the router's own.
+	relayed bool
 }
 
 func newRequest(r *http.Request) (*request, error) {
 	// HTTP/2 lets through methods and targets that would break an HTTP/1 request line.
 	if r.Method == http.MethodConnect || !httpguts.ValidHeaderFieldName(r.Method) {
 		return nil, api.Invalid("method", "must be an HTTP token other than CONNECT")
+	}
+	if r.ProtoMajor == 3 && r.ContentLength < 0 {
+		r = withKnownAbsence(r)
 	}
 	out := &request{Request: r, target: r.RequestURI, header: forwardedHeader(r), upgrade: upgradeOf(r)}
 	if !strings.HasPrefix(out.target, "/") {
@@ -57,6 +64,27 @@ func newRequest(r *http.Request) (*request, error) {
 		}
 	}
 	return out, nil
+}
+
+// withKnownAbsence finds out whether a request that seldom has a body has none.
+// HTTP/3 does not say so in its head, and many apps refuse a chunked GET.
+func withKnownAbsence(r *http.Request) *http.Request {
+	if !slices.Contains([]string{http.MethodGet, http.MethodHead, http.MethodDelete, http.MethodOptions}, r.Method) {
+		return r
+	}
+	known, body := *r, bufio.NewReader(r.Body)
+	if _, err := body.Peek(1); errors.Is(err, io.EOF) {
+		known.ContentLength = 0
+	}
+	known.Body = struct {
+		io.Reader
+		io.Closer
+	}{body, r.Body}
+	return &known
+}
+
+func (r *request) isGRPC() bool {
+	return strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc")
 }
 
 func badBody(err error) error {
@@ -122,7 +150,7 @@ func reserved(name string) bool {
 	if strings.ContainsAny(name, "_.") {
 		name = http.CanonicalHeaderKey(strings.ReplaceAll(strings.ReplaceAll(name, "_", "-"), ".", "-"))
 	}
-	return name == TokenHeader || name == "Forwarded" || strings.HasPrefix(name, "X-Forwarded-")
+	return name == TokenHeader || name == RelayHeader || name == "Forwarded" || strings.HasPrefix(name, "X-Forwarded-")
 }
 
 // trailer returns the client's trailer fields. They have values once Body has ended.

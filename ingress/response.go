@@ -13,11 +13,11 @@ const bufferSize = 32 << 10
 
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 
-// copyHeader adds the app's end-to-end fields to those that are already set.
-func copyHeader(to, from http.Header) {
+// copyHeader adds the answer's end-to-end fields to those that are already set.
+func (r *request) copyHeader(to, from http.Header) {
 	for name, values := range from {
 		switch {
-		case name == WakeHeader || hopByHop(name, from["Connection"]):
+		case name == WakeHeader && !r.relayed || hopByHop(name, from["Connection"]):
 		case to[name] == nil:
 			to[name] = values
 		default:
@@ -27,20 +27,20 @@ func copyHeader(to, from http.Header) {
 }
 
 // sendInterim passes on a 1xx response, whose fields are no part of the final one.
-func sendInterim(w http.ResponseWriter, status int, fields http.Header) {
+func sendInterim(w http.ResponseWriter, r *request, status int, fields http.Header) {
 	header := w.Header()
 	final := maps.Clone(header)
 	clear(header)
-	copyHeader(header, fields)
+	r.copyHeader(header, fields)
 	w.WriteHeader(status)
 	clear(header)
 	maps.Copy(header, final)
 }
 
 // sendHead passes on the status and header of the final response.
-func sendHead(w http.ResponseWriter, response *http.Response) {
+func sendHead(w http.ResponseWriter, r *request, response *http.Response) {
 	header := w.Header()
-	copyHeader(header, response.Header)
+	r.copyHeader(header, response.Header)
 	if _, typed := header["Content-Type"]; !typed {
 		header["Content-Type"] = nil // or net/http would guess one
 	}

@@ -20,7 +20,7 @@ func switchProtocols(w http.ResponseWriter, r *request, response *http.Response,
 	if r.upgrade == "" || !httpguts.HeaderValuesContainsToken([]string{r.upgrade}, chosen) {
 		return errors.New("it switched to a protocol that the client did not ask for")
 	}
-	copyHeader(w.Header(), response.Header)
+	r.copyHeader(w.Header(), response.Header)
 	w.Header().Set("Connection", "Upgrade")
 	w.Header().Set("Upgrade", chosen)
 	w.WriteHeader(http.StatusSwitchingProtocols)
@@ -33,13 +33,16 @@ func switchProtocols(w http.ResponseWriter, r *request, response *http.Response,
 	ended := make(chan error, 2)
 	go func() { ended <- relay(c.stream, buffered.Reader) }()
 	go func() { ended <- relay(client, c.reader) }()
-	limit := halfOpenLimit
-	// A write to the app fails once it has closed, but its last words may be unread.
-	if <-ended != nil {
-		limit = uploadGrace
+	var deadline time.Time
+	switch {
+	case <-ended != nil:
+		// A write to the app fails once it has closed, but its last words may be unread.
+		deadline = time.Now().Add(uploadGrace)
+	case !r.relayed: // or the node has its own limit, and none for a tunnel
+		deadline = time.Now().Add(halfOpenLimit)
 	}
-	_ = client.SetDeadline(time.Now().Add(limit))
-	_ = c.stream.SetDeadline(time.Now().Add(limit))
+	_ = client.SetDeadline(deadline)
+	_ = c.stream.SetDeadline(deadline)
 	<-ended //nolint:errcheck // However it ends, the app has answered.
 	return nil
 }

@@ -30,9 +30,10 @@ type sink interface {
 // upload streams a request's body to the app while the response is read, since
 // an app may answer early, or as it reads. A nil upload is a body already sent.
 type upload struct {
-	w  http.ResponseWriter
-	r  *request
-	to sink
+	w       http.ResponseWriter
+	r       *request
+	to      sink
+	silence *silence
 
 	wanted  chan struct{}
 	want    func()
@@ -43,9 +44,9 @@ type upload struct {
 	readErr    atomic.Pointer[error]
 }
 
-func startUpload(w http.ResponseWriter, r *request, to sink) *upload {
+func startUpload(w http.ResponseWriter, r *request, to sink, silence *silence) *upload {
 	_ = http.NewResponseController(w).EnableFullDuplex()
-	u := &upload{w: w, r: r, to: to, wanted: make(chan struct{}), stopped: make(chan struct{}), done: make(chan struct{})}
+	u := &upload{w: w, r: r, to: to, silence: silence, wanted: make(chan struct{}), stopped: make(chan struct{}), done: make(chan struct{})}
 	u.want = sync.OnceFunc(func() { close(u.wanted) })
 	go u.run()
 	return u
@@ -69,7 +70,9 @@ func (u *upload) send() error {
 	buffer := buffers.Get().(*[bufferSize]byte)
 	defer buffers.Put(buffer)
 	for {
+		u.silence.pause()
 		n, err := u.r.Body.Read(buffer[:])
+		u.silence.restart()
 		ended := errors.Is(err, io.EOF)
 		if err != nil && !ended {
 			u.readErr.Store(&err)
