@@ -13,6 +13,8 @@ type Code string
 const (
 	CodeInvalid            Code = "invalidArgument"
 	CodeUnauthorized       Code = "unauthorized"
+	CodeForbidden          Code = "forbidden"
+	CodeFeatureOff         Code = "featureOff"
 	CodePolicyViolation    Code = "policyViolation"
 	CodeNotFound           Code = "notFound"
 	CodeMethodNotAllowed   Code = "methodNotAllowed"
@@ -29,6 +31,7 @@ const (
 	CodeInternal           Code = "internal"
 	CodeBootFailed         Code = "bootFailed"
 	CodePortNotListening   Code = "portNotListening"
+	CodePortNotReady       Code = "portNotReady"
 	CodeGuestError         Code = "guestError"
 	CodeWorkspaceFull      Code = "workspaceFull"
 	CodeParked             Code = "sandboxParked"
@@ -43,7 +46,7 @@ func Codes() []Code {
 		CodeInvalid, CodeUnauthorized, CodePolicyViolation, CodeNotFound, CodeMethodNotAllowed, CodeAlreadyExists,
 		CodeOperationInFlight, CodeWrongStatus, CodeSecretsStale, CodeHoldsSecrets, CodeInUse, CodeRemoved,
 		CodeEgressNotPermitted, CodeTooLarge, CodeDiskFull, CodeInternal, CodeBootFailed, CodePortNotListening, CodeGuestError,
-		CodeWorkspaceFull, CodeParked, CodeTooManyHeld, CodeUnavailable, CodeTimeout,
+		CodeWorkspaceFull, CodeParked, CodeTooManyHeld, CodeUnavailable, CodeTimeout, CodeForbidden, CodeFeatureOff, CodePortNotReady,
 	}
 }
 
@@ -54,7 +57,7 @@ func (c Code) HTTPStatus() int {
 		return http.StatusBadRequest
 	case CodeUnauthorized:
 		return http.StatusUnauthorized
-	case CodePolicyViolation:
+	case CodeForbidden, CodeFeatureOff, CodePolicyViolation:
 		return http.StatusForbidden
 	case CodeNotFound:
 		return http.StatusNotFound
@@ -72,7 +75,7 @@ func (c Code) HTTPStatus() int {
 		return http.StatusInsufficientStorage
 	case CodeBootFailed, CodePortNotListening, CodeGuestError:
 		return http.StatusBadGateway
-	case CodeWorkspaceFull, CodeParked, CodeTooManyHeld, CodeUnavailable:
+	case CodeWorkspaceFull, CodeParked, CodeTooManyHeld, CodeUnavailable, CodePortNotReady:
 		return http.StatusServiceUnavailable
 	case CodeTimeout:
 		return http.StatusGatewayTimeout

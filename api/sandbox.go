@@ -46,15 +46,6 @@ type Env map[string]string
 // Labels are the user's own tags on a sandbox, by key.
 type Labels map[string]string
 
-// Port is a guest port that the router serves.
-type Port struct {
-	Port   uint16 `json:"port" minimum:"1" doc:"The TCP port inside the sandbox."`
-	Public bool   `json:"public,omitempty" doc:"Serve it without a token."`
-	NoWake bool   `json:"no_wake,omitempty" doc:"Refuse requests while the sandbox is parked."`
-	H2C    bool   `json:"h2c,omitempty" doc:"Speak cleartext HTTP/2 to the app."`
-	URL    string `json:"url,omitempty" readOnly:"true" doc:"Where the router serves it."`
-}
-
 // Hook is a command that runs inside a sandbox at a point of its lifecycle.
 type Hook struct {
 	Command []string `json:"command"`

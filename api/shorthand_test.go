@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"reflect"
 	"strings"
 	"testing"
 
@@ -14,7 +15,7 @@ func TestPortOptionsComeInAnyOrderAndCase(t *testing.T) {
 		"65535:h2c:no-wake:public":  {Port: 65535, Public: true, NoWake: true, H2C: true},
 		"  80 : PUBLIC : no_wake\t": {Port: 80, Public: true, NoWake: true},
 	} {
-		if got, err := api.ParsePort(text); err != nil || got != want {
+		if got, err := api.ParsePort(text); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%q: got %+v, %v", text, got, err)
 		}
 	}
@@ -39,10 +40,10 @@ func FuzzPortReadsWhatItWrites(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if again, err := api.ParsePort(port.String()); err != nil || again != port || port.Port == 0 {
+		if again, err := api.ParsePort(port.String()); err != nil || !reflect.DeepEqual(again, port) || port.Port == 0 {
 			t.Errorf("%q became %+v, then %+v, %v", text, port, again, err)
 		}
-		if port.Public != strings.Contains(strings.ToLower(text), "public") {
+		if port.Public && !strings.Contains(strings.ToLower(text), "public") {
 			t.Errorf("%q became %+v", text, port)
 		}
 	})

@@ -46,6 +46,7 @@ type Ceilings struct {
 // Policy is the workspace policy.
 type Policy struct {
 	Ceilings
+	Gates Gates `json:"gates,omitzero" doc:"Features to turn off."`
 }
 
 // Template is a named set of settings for new sandboxes.

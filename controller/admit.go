@@ -17,26 +17,6 @@ const (
 	maxBackOffHold = 4 * time.Second
 )
 
-// Route is what a router needs to know of a sandbox.
-type Route struct {
-	ID    string
-	Ports []api.Port
-}
-
-// Route finds a sandbox by ID or name, from memory. It wakes nothing and is not activity.
-func (c *Controller) Route(ref string) (Route, error) {
-	sb, err := c.sandboxes.find(ref)
-	if err != nil {
-		return Route{}, err
-	}
-	sb.mu.Lock()
-	defer sb.mu.Unlock()
-	if sb.rec.gone() {
-		return Route{}, errRemoved(&sb.rec)
-	}
-	return Route{ID: sb.id, Ports: sb.rec.Spec.Ports}, nil
-}
-
 // Peek returns a sandbox's ID, and its guest if that is serving. It wakes nothing
 // and is not activity, so the guest can be parked at any time.
 func (c *Controller) Peek(ref string) (id string, g *guest.Client, err error) {

@@ -29,6 +29,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/controller/access"
 	"github.com/rouse-vm/rouse/controller/capacity"
 	"github.com/rouse-vm/rouse/controller/history"
 	"github.com/rouse-vm/rouse/controller/journal"
@@ -52,7 +53,11 @@ type Config struct {
 	Capacity  api.Resources
 	Cores     int
 	PortURL   func(ref string, port uint16) string
-	Version   string
+	// Domain is the name under which PortURL puts ports.
+	Domain string
+	// AdminToken may do everything. If it is empty, nothing may.
+	AdminToken string
+	Version    string
 	// HostBoot names this boot of the host. By default it is the kernel's boot ID.
 	HostBoot string
 	// Metrics and Logger may be nil.
@@ -81,6 +86,7 @@ type node struct {
 	log       *slog.Logger
 	// serving ends when Shutdown begins.
 	serving context.Context
+	gates   atomic.Pointer[api.Gates]
 	// held counts the callers that wait for any sandbox.
 	held atomic.Int64
 }
@@ -98,6 +104,7 @@ type Controller struct {
 	images     workspace.Images
 	templates  workspace.Templates
 	vault      workspace.Vault
+	keys       *access.Keys
 
 	stopServing context.CancelFunc
 	// changing orders the requests that check names, keys and secrets and then use them.
@@ -167,6 +174,14 @@ func (c *Controller) open(ctx context.Context) (err error) {
 	}
 	c.images = workspace.NewImages(c.db, base)
 	c.templates = workspace.NewTemplates(c.db, c.limits)
+	policy, err := c.templates.Policy()
+	if err != nil {
+		return err
+	}
+	c.setGates(policy.Gates)
+	if c.keys, err = access.Open(c.db, c.config.AdminToken); err != nil {
+		return err
+	}
 	c.machines = &machines{node: c.node, operations: c.operations, secrets: courier{c.vault, &c.changing}}
 	c.metrics = newMetrics(c.config.Metrics, c.node, c.sandboxes, c.config.Capacity)
 	return nil
@@ -182,6 +197,9 @@ func (c *Controller) Info(context.Context) api.Info {
 
 // Journal holds the output and the processes of sandboxes, by ID.
 func (c *Controller) Journal() *journal.Store { return c.journal }
+
+// Keys finds credentials, for the router and the API.
+func (c *Controller) Keys() *access.Keys { return c.keys }
 
 // change makes one change under the changing lock, and returns once it is durable.
 func (c *Controller) change(ctx context.Context, do func() error) error {

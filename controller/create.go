@@ -46,7 +46,7 @@ func (c *Controller) draft(request api.CreateRequest) (rec record, err error) {
 	image, imageErr := c.images.Get(rec.Spec.Image)
 	_, secretsErr := c.vault.Stamps(rec.Spec.Secrets)
 	rec.Name, rec.Image = request.Name, pinnedImage{image.Digest, image.Config}
-	return rec, cmp.Or(c.checkName(rec.Name), c.checkPolicy(&rec.Spec), imageErr, secretsErr)
+	return rec, cmp.Or(c.checkName(rec.Name), c.checkPolicy(&rec.Spec), c.checkPorts("", nil, rec.Spec.Ports), imageErr, secretsErr)
 }
 
 func (c *Controller) checkName(name string) error {
@@ -78,6 +78,7 @@ func (c *Controller) enrol(rec record, kind api.OperationKind) (op *operation, e
 	op = c.operations.beginLocked(sb, kind, "")
 	sb.tellLocked(api.Event{Kind: api.EventStatus, Status: creating})
 	c.sandboxes.put(sb, "", rec.Name)
+	c.sandboxes.putDomains(sb, nil, rec.Spec.Ports)
 	return op, nil
 }
 

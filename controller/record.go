@@ -78,7 +78,7 @@ func newHostKey() hostKey {
 // offspring is what a fork or a restore takes from r.
 func (r *record) offspring(name string) record {
 	return record{
-		Name: name, Spec: r.Spec, Image: r.Image, ParentID: r.ID, LineageID: r.LineageID,
+		Name: name, Spec: r.Spec.Inherited(), Image: r.Image, ParentID: r.ID, LineageID: r.LineageID,
 		// Memory that can be copied holds no secrets, and a cold boot delivers them.
 		Outdated: len(r.Spec.Secrets) > 0,
 	}

@@ -75,12 +75,14 @@ func (c *Controller) enlist(stored []record) (live []*sandbox) {
 	for _, rec := range stored {
 		if sb := (&sandbox{node: c.node, id: rec.ID, rec: rec}); rec.Status == terminated {
 			c.sandboxes.put(sb, "", rec.Name)
+			c.sandboxes.putDomains(sb, nil, rec.Spec.Ports)
 		} else {
 			live = append(live, sb)
 		}
 	}
 	for _, sb := range live {
 		c.sandboxes.put(sb, "", sb.rec.Name)
+		c.sandboxes.putDomains(sb, nil, sb.rec.Spec.Ports)
 		c.addresses.Adopt(sb.rec.Address)
 		if scheduled := slices.DeleteFunc(c.snapshots.of(sb.id), func(s snapshot) bool { return !s.Scheduled }); len(scheduled) > 0 {
 			sb.nextSnapshot = scheduled[len(scheduled)-1].CreatedAt.Add(time.Duration(sb.rec.Spec.Schedule.Every))

@@ -14,10 +14,12 @@ type registry struct {
 	mu     sync.RWMutex
 	byID   map[string]*sandbox
 	byName map[string]*sandbox
+	// byDomain has the custom domains of ports, which pass on as names do.
+	byDomain map[string]*sandbox
 }
 
 func newRegistry() *registry {
-	return &registry{byID: map[string]*sandbox{}, byName: map[string]*sandbox{}}
+	return &registry{byID: map[string]*sandbox{}, byName: map[string]*sandbox{}, byDomain: map[string]*sandbox{}}
 }
 
 func (r *registry) find(ref string) (*sandbox, error) {
@@ -53,12 +55,41 @@ func (r *registry) put(sb *sandbox, oldName, name string) {
 	}
 }
 
+func (r *registry) findDomain(name string) *sandbox {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.byDomain[name]
+}
+
+// putDomains lists a sandbox under the domains of its ports, in place of its old ports'.
+func (r *registry) putDomains(sb *sandbox, old, ports []api.Port) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.dropDomainsLocked(sb, old)
+	for _, port := range ports {
+		for _, name := range port.Domains {
+			r.byDomain[name] = sb
+		}
+	}
+}
+
+func (r *registry) dropDomainsLocked(sb *sandbox, ports []api.Port) {
+	for _, port := range ports {
+		for _, name := range port.Domains {
+			if r.byDomain[name] == sb {
+				delete(r.byDomain, name)
+			}
+		}
+	}
+}
+
 func (r *registry) forget(rec record) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.byName[rec.Name] == r.byID[rec.ID] {
 		delete(r.byName, rec.Name)
 	}
+	r.dropDomainsLocked(r.byID[rec.ID], rec.Spec.Ports)
 	delete(r.byID, rec.ID)
 }
 

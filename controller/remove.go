@@ -20,6 +20,8 @@ func (c *Controller) Remove(ctx context.Context, ref, key string) (api.Operation
 func (c *Controller) removeLocked(sb *sandbox, cause string) *operation {
 	op := c.operations.beginLocked(sb, api.OperationRemove, cause)
 	sb.rec.Removing = true
+	c.keys.RevokeSandbox(sb.id)
+	sb.rerouteLocked()
 	sb.detachLocked()
 	sb.saveLocked()
 	sb.announceLocked()

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"time"
@@ -35,6 +36,9 @@ type sandbox struct {
 	waiting int
 	// wakes and failedWakes only grow, and so tell those callers what they waited for.
 	wakes, failedWakes int
+	// routed, if not nil, is the Current of its routes, and reroute ends it.
+	routed  context.Context
+	reroute context.CancelFunc
 
 	failures     int
 	retryAt      time.Time

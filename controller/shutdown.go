@@ -53,5 +53,8 @@ func (c *Controller) close() error {
 	if c.journal != nil {
 		c.journal.Close()
 	}
+	if c.keys != nil {
+		c.keys.Close()
+	}
 	return c.db.Close()
 }

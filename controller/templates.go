@@ -27,7 +27,14 @@ func (c *Controller) RemoveTemplate(ctx context.Context, name string) error {
 // Policy reads the workspace policy.
 func (c *Controller) Policy(context.Context) (api.Policy, error) { return c.templates.Policy() }
 
-// SetPolicy replaces the workspace policy, for what is asked for from now on.
+// SetPolicy replaces the workspace policy. Its ceilings hold for what is asked for
+// from now on, and its gates also for the streams that are open.
 func (c *Controller) SetPolicy(ctx context.Context, policy api.Policy) (api.Policy, error) {
-	return policy, c.change(ctx, func() error { return c.templates.SetPolicy(policy) })
+	return policy, c.change(ctx, func() error {
+		err := c.templates.SetPolicy(policy)
+		if err == nil {
+			c.setGates(policy.Gates)
+		}
+		return err
+	})
 }

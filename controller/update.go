@@ -31,6 +31,8 @@ func (c *Controller) Update(ctx context.Context, ref string, request api.UpdateR
 		sb.mu.Lock()
 		defer sb.mu.Unlock()
 		c.sandboxes.put(sb, sb.rec.Name, next.Name)
+		c.sandboxes.putDomains(sb, sb.rec.Spec.Ports, next.Spec.Ports)
+		sb.rerouteLocked()
 		if sb.rec.Spec.Schedule != next.Spec.Schedule {
 			sb.nextSnapshot = time.Time{}
 		}
@@ -54,6 +56,7 @@ func (c *Controller) updated(rec record, request api.UpdateRequest) (record, err
 	if err != nil {
 		return rec, err
 	}
+	before := rec.Spec.Ports
 	if rec.Spec, err = rec.Spec.Updated(request, policy); err != nil {
 		return rec, err
 	}
@@ -65,7 +68,7 @@ func (c *Controller) updated(rec record, request api.UpdateRequest) (record, err
 		rec.Name, err = *request.Name, c.checkName(*request.Name)
 	}
 	_, secretsErr := c.vault.Stamps(rec.Spec.Secrets)
-	return rec, cmp.Or(err, secretsErr)
+	return rec, cmp.Or(err, secretsErr, c.checkPorts(rec.ID, before, rec.Spec.Ports))
 }
 
 // namedFields lists the fields of a request as the API spells them.

@@ -4,13 +4,11 @@ package ingress
 
 import (
 	"cmp"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -39,8 +37,7 @@ const maxAdmissions = 3
 type Config struct {
 	Backend Backend
 	Domain  Domain
-	// Token opens private ports. If it is empty, nothing does.
-	Token string
+	Keys    Keys
 	// PortWait replaces DefaultPortWait.
 	PortWait time.Duration
 	// Metrics and Logger may be nil.
@@ -52,7 +49,7 @@ type Config struct {
 type Handler struct {
 	backend  Backend
 	domain   Domain
-	token    []byte
+	keys     Keys
 	pools    *pools
 	outcomes outcomes
 	log      *slog.Logger
@@ -61,7 +58,7 @@ type Handler struct {
 // New returns a router. What it keeps for a guest goes when that guest's channel ends.
 func New(config Config) *Handler {
 	return &Handler{
-		backend: config.Backend, domain: config.Domain, token: []byte(config.Token),
+		backend: config.Backend, domain: config.Domain, keys: config.Keys,
 		pools:    newPools(cmp.Or(config.PortWait, DefaultPortWait)),
 		outcomes: newOutcomes(config.Metrics),
 		log:      cmp.Or(config.Logger, slog.Default()),
@@ -73,11 +70,12 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
-	id, port, err := h.route(r.Host)
+	t, err := h.route(r.Host)
 	if err != nil {
 		return err
 	}
-	if err := h.authorise(r, port); err != nil {
+	id, port := t.ID, *t.port
+	if err := h.authorise(r, t); err != nil {
 		return err
 	}
 	request, err := newRequest(r)
@@ -98,42 +96,25 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 }
 
-func (h *Handler) route(host string) (id string, port api.Port, err error) {
-	ref, number, ok := h.domain.split(host)
-	if !ok {
-		return "", port, api.Errorf(api.CodeNotFound, "the host name must be <port>-<id or name>.%s", h.domain)
-	}
-	route, err := h.backend.Route(ref)
-	if err != nil {
-		return "", port, err
-	}
-	i := slices.IndexFunc(route.Ports, func(p api.Port) bool { return p.Port == number })
-	if i < 0 {
-		return "", port, api.Errorf(api.CodeNotFound, "port %d of sandbox %s is not open", number, ref)
-	}
-	return route.ID, route.Ports[i], nil
-}
-
-func (h *Handler) authorise(r *http.Request, port api.Port) error {
-	switch token := r.Header.Get(TokenHeader); {
-	case port.Public:
+func (h *Handler) authorise(r *http.Request, t target) error {
+	if t.port.Public {
 		return nil
-	case token == "":
-		return api.Errorf(api.CodeUnauthorized, "port %d is private: send a token in the %s header", port.Port, TokenHeader)
-	case !h.isToken(token):
-		return api.Errorf(api.CodeUnauthorized, "the token in the %s header is not valid", TokenHeader)
 	}
-	return nil
-}
-
-func (h *Handler) isToken(text string) bool {
-	return text != "" && subtle.ConstantTimeCompare([]byte(text), h.token) == 1
+	token := r.Header.Get(TokenHeader)
+	if token == "" {
+		return api.Errorf(api.CodeUnauthorized, "port %d is private: send a token in the %s header", t.port.Port, TokenHeader)
+	}
+	caller, err := h.keys.Authenticate(token)
+	if err != nil {
+		return err
+	}
+	return caller.Check(api.CapabilityPorts, t.ID, t.port.Port)
 }
 
 // isBearerOfToken spots the token sent as the REST API takes it. That opens no port,
 // but it is an easy slip, and would hand the app every sandbox.
 func (h *Handler) isBearerOfToken(authorization string) bool {
-	return h.isToken(authorization[strings.LastIndexAny(authorization, " \t")+1:])
+	return h.keys.Find(authorization[strings.LastIndexAny(authorization, " \t")+1:]) != nil
 }
 
 // forward delivers a request and relays its answer. The lease lasts as long as that does.

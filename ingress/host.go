@@ -4,9 +4,10 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/rouse-vm/rouse/api"
 )
 
 // Domain is the name under which ports are served, as <port>-<id or name>.<domain>.
@@ -16,13 +17,10 @@ type Domain string
 // maxDomain leaves room, in a name of 253 bytes, for one more label.
 const maxDomain = 253 - 64
 
-// The last label has a letter, or browsers would read the name as an IP address.
-var domainPattern = regexp.MustCompile(`^([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\.)*[a-z]([a-z0-9-]{0,61}[a-z0-9])?$`)
-
 // ParseDomain reads a domain in any letter case, with or without a final dot.
 func ParseDomain(text string) (Domain, error) {
-	name := strings.TrimSuffix(strings.ToLower(strings.TrimSpace(text)), ".")
-	if len(name) > maxDomain || !domainPattern.MatchString(name) {
+	name, ok := api.ParseDNSName(text)
+	if len(name) > maxDomain || !ok {
 		return "", fmt.Errorf("%q is not a DNS name of at most %d characters, such as localhost or sandboxes.example.com", text, maxDomain)
 	}
 	return Domain(name), nil
@@ -37,10 +35,15 @@ func (d Domain) PortURL(front *url.URL, ref string, port uint16) string {
 	return front.Scheme + "://" + host
 }
 
+// hostName is a Host in lower case, without its port and its final dot.
+func hostName(host string) string {
+	host, _, _ = strings.Cut(host, ":")
+	return strings.ToLower(strings.TrimSuffix(host, "."))
+}
+
 // split reads a request's Host.
 func (d Domain) split(host string) (ref string, port uint16, ok bool) {
-	host, _, _ = strings.Cut(host, ":")
-	label, domain, _ := strings.Cut(strings.ToLower(strings.TrimSuffix(host, ".")), ".")
+	label, domain, _ := strings.Cut(hostName(host), ".")
 	digits, ref, _ := strings.Cut(label, "-")
 	number, err := strconv.ParseUint(digits, 10, 16)
 	// With no leading zeros a port has one spelling, and so one origin.

@@ -19,6 +19,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/controller/access/accesstest"
 	"github.com/rouse-vm/rouse/guest"
 	"github.com/rouse-vm/rouse/guest/channel"
 	"github.com/rouse-vm/rouse/guest/guesttest"
@@ -131,7 +132,7 @@ func rigFor(tb testing.TB, app string) *rig {
 		return nil
 	})
 	r.guest, r.endGuest = guesttest.Pipe(r.agent)
-	r.handler = New(Config{Backend: r, Domain: "test", Token: token, Logger: slog.New(slog.DiscardHandler)})
+	r.handler = New(Config{Backend: r, Domain: "test", Keys: accesstest.Keys(tb, token), Logger: slog.New(slog.DiscardHandler)})
 	r.front = serveBoth(r.handler)
 	tb.Cleanup(func() {
 		r.front.CloseClientConnections()
@@ -159,7 +160,7 @@ func (r *rig) locked(change func()) {
 func (r *rig) Route(ref string) (Route, error) {
 	switch ref {
 	case "id1", "my-box":
-		return Route{"id1", []api.Port{
+		return Route{ID: "id1", Current: context.Background(), Ports: []api.Port{
 			{Port: 80, Public: true}, {Port: 81}, {Port: 82, Public: true, H2C: true},
 			{Port: 83, Public: true, NoWake: true}, {Port: 84, Public: true},
 		}}, nil
@@ -168,6 +169,16 @@ func (r *rig) Route(ref string) (Route, error) {
 	default:
 		return Route{}, api.Errorf(api.CodeNotFound, "there is no such sandbox")
 	}
+}
+
+func (*rig) RouteDomain(string) (Route, error) {
+	return Route{}, api.Errorf(api.CodeNotFound, "there is no such domain")
+}
+
+func (r *rig) Peek(string) (*guest.Client, api.Status, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.guest, api.StatusRunning, nil
 }
 
 func (r *rig) Admit(_ context.Context, id string, wake bool) (Lease, error) {

@@ -20,6 +20,8 @@ func (s *server) humaConfig(version string) huma.Config {
 	describeAs[api.OperationKind, operationKindSchema](schemas)
 	describeAs[api.OperationStatus, operationStatusSchema](schemas)
 	describeAs[api.EventKind, eventKindSchema](schemas)
+	describeAs[api.Capability, capabilitySchema](schemas)
+	describeAs[api.TokenKind, tokenKindSchema](schemas)
 	describeAs[api.Code, codeSchema](schemas)
 
 	format := huma.Format{Marshal: huma.DefaultJSONFormat.Marshal, Unmarshal: decodeJSON}
@@ -35,7 +37,8 @@ func (s *server) humaConfig(version string) huma.Config {
 				Schemas:         schemas,
 				SecuritySchemes: map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}},
 			},
-			Security: []map[string][]string{{"token": {}}},
+			OnAddOperation: []huma.AddOpFunc{s.noteRule},
+			Security:       []map[string][]string{{"token": {}}},
 		},
 		Formats: map[string]huma.Format{
 			"application/json": format,
@@ -67,6 +70,8 @@ type (
 	operationKindSchema   struct{}
 	operationStatusSchema struct{}
 	eventKindSchema       struct{}
+	capabilitySchema      struct{}
+	tokenKindSchema       struct{}
 	codeSchema            struct{}
 )
 
@@ -114,6 +119,12 @@ func (operationStatusSchema) Schema(huma.Registry) *huma.Schema {
 
 func (eventKindSchema) Schema(huma.Registry) *huma.Schema {
 	return enum(api.EventStatus, api.EventUpdated, api.EventSnapshot, api.EventHookFailed, api.EventWarning)
+}
+
+func (capabilitySchema) Schema(huma.Registry) *huma.Schema { return enum(api.Capabilities()...) }
+
+func (tokenKindSchema) Schema(huma.Registry) *huma.Schema {
+	return enum(api.TokenAdmin, api.TokenSession, api.TokenLink, api.TokenTicket, api.TokenCookie)
 }
 
 func (codeSchema) Schema(huma.Registry) *huma.Schema { return enum(api.Codes()...) }

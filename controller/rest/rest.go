@@ -2,8 +2,7 @@
 package rest
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
+	"context"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -17,13 +16,14 @@ import (
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller"
+	"github.com/rouse-vm/rouse/internal/grant"
 )
 
 // Config is what the API serves.
 type Config struct {
 	Controller *controller.Controller
-	// Token is the bearer token. If it is empty, every caller is refused.
-	Token string
+	// Keys knows the bearer tokens.
+	Keys grant.Authenticator
 	// Metrics is served at /metrics. Without it, that path does not exist.
 	Metrics prometheus.Gatherer
 	Version string
@@ -33,13 +33,16 @@ type Config struct {
 
 // server holds the routes. One with typed JSON is added by huma.Register(s.api, ...),
 // one that streams by s.stream. Either kind just returns its errors: an *api.Error
-// in the chain goes to the caller, and any other only to the log.
+// in the chain goes to the caller, and any other only to the log. A route is for the
+// admin token alone, unless its description is wrapped in needs or filtered.
 type server struct {
 	controller *controller.Controller
 	log        *slog.Logger
-	mux        *http.ServeMux
+	mux        guardedMux
 	api        huma.API
-	tokenHash  [sha256.Size]byte
+	keys       grant.Authenticator
+	// rules are by the mux's pattern.
+	rules map[string]rule
 }
 
 // New returns the API's handler.
@@ -47,9 +50,10 @@ func New(config Config) http.Handler {
 	s := &server{
 		controller: config.Controller,
 		log:        config.Logger,
-		mux:        http.NewServeMux(),
-		tokenHash:  sha256.Sum256([]byte(config.Token)),
+		keys:       config.Keys,
+		rules:      map[string]rule{},
 	}
+	s.mux = guardedMux{http.NewServeMux(), s}
 	if s.log == nil {
 		s.log = slog.Default()
 	}
@@ -66,17 +70,23 @@ func New(config Config) http.Handler {
 		register()
 	}
 	s.registerService(config.Metrics)
-	s.mux.HandleFunc("/", s.unrouted)
+	s.mux.ServeMux.HandleFunc("/", s.unrouted)
 	return s
 }
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
-	if r.URL.Path != healthPath && !s.authorized(r) {
-		w.Header().Set("WWW-Authenticate", "Bearer")
-		s.fail(w, r, api.Errorf(api.CodeUnauthorized, "the bearer token is missing or wrong: it is in admin.token in the server's data folder"))
-		return
+	if r.URL.Path != healthPath {
+		caller, err := s.authenticate(r)
+		if err != nil {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			s.fail(w, r, err)
+			return
+		}
+		var release func()
+		r, release = caller.Hold(w, r.WithContext(context.WithValue(r.Context(), grantKey{}, caller)))
+		defer release()
 	}
 	if err := checkTarget(r); err != nil {
 		s.fail(w, r, err)
@@ -102,14 +112,6 @@ func checkTarget(r *http.Request) error {
 		}
 	}
 	return nil
-}
-
-// authorized compares hashes, so that timing gives away neither the token nor its length.
-func (s *server) authorized(r *http.Request) bool {
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	token = strings.TrimSpace(token)
-	hash := sha256.Sum256([]byte(token))
-	return strings.EqualFold(scheme, "Bearer") && token != "" && subtle.ConstantTimeCompare(hash[:], s.tokenHash[:]) == 1
 }
 
 // unrouted answers in place of the mux, whose own 404 and 405 are plain text.

@@ -15,6 +15,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/controller/access/accesstest"
 )
 
 // These tests have no controller: each request must be answered before it would reach one.
@@ -40,7 +41,7 @@ func TestOnlyTheRightTokenGetsIn(t *testing.T) {
 		{"right", "", 401}, {"right", "right", 401}, {"right", "Basic right", 401}, {"right", "Bearer righ", 401},
 		{"", "Bearer ", 401}, {"", "", 401},
 	} {
-		response, problem := askWith(New(Config{Token: c.token}), c.header, http.MethodGet, "/openapi.json", "")
+		response, problem := askWith(New(Config{Keys: accesstest.Keys(t, c.token)}), c.header, http.MethodGet, "/openapi.json", "")
 		if refused := problem.Code == api.CodeUnauthorized; response.Code != c.want || refused != (c.want == 401) {
 			t.Errorf("%+v: got %d, %+v", c, response.Code, problem)
 		}
@@ -49,7 +50,7 @@ func TestOnlyTheRightTokenGetsIn(t *testing.T) {
 
 func TestAMalformedRequestGetsAProblemThatNamesTheField(t *testing.T) {
 	const create, update, secret = "POST /v1/sandboxes", "PATCH /v1/sandboxes/web", "PUT /v1/secrets/KEY"
-	handler := New(Config{Token: "right"})
+	handler := New(Config{Keys: accesstest.Keys(t, "right")})
 	for _, c := range []struct {
 		request, body string
 		status        int
@@ -103,7 +104,7 @@ func TestAMalformedRequestGetsAProblemThatNamesTheField(t *testing.T) {
 
 func TestTheCauseOfAnInternalErrorGoesOnlyToTheLog(t *testing.T) {
 	var log strings.Builder
-	s := New(Config{Token: "right", Logger: slog.New(slog.NewTextHandler(&log, nil))}).(*server)
+	s := New(Config{Keys: accesstest.Keys(t, "right"), Logger: slog.New(slog.NewTextHandler(&log, nil))}).(*server)
 	var failure error
 	huma.Register(s.api, route(http.MethodGet, "/typed", "", "typed", ""), func(context.Context, *struct{}) (*struct{}, error) { return nil, failure })
 	s.stream(route(http.MethodGet, "/stream", "", "stream", ""), func(http.ResponseWriter, *http.Request) error { return failure })
@@ -124,15 +125,17 @@ func TestTheCauseOfAnInternalErrorGoesOnlyToTheLog(t *testing.T) {
 }
 
 func TestAStreamThatFailsPartWayIsCut(t *testing.T) {
-	s := New(Config{Token: "right", Logger: slog.New(slog.DiscardHandler)}).(*server)
+	s := New(Config{Keys: accesstest.Keys(t, "right"), Logger: slog.New(slog.DiscardHandler)}).(*server)
 	s.stream(route(http.MethodGet, "/stream", "", "stream", ""), func(w http.ResponseWriter, _ *http.Request) error {
 		_, _ = io.WriteString(w, "the first half")
 		_ = http.NewResponseController(w).Flush()
 		return errors.New("the guest went away")
 	})
-	listener := httptest.NewServer(s.mux)
+	listener := httptest.NewServer(s)
 	defer listener.Close()
-	response, err := listener.Client().Get(listener.URL + "/stream")
+	request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, listener.URL+"/stream", nil)
+	request.Header.Set("Authorization", "Bearer right")
+	response, err := listener.Client().Do(request)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -18,7 +18,6 @@ const (
 	maxTextBytes  = 120 << 10 // of a command, and of all variables; Linux takes 128 KiB in one string
 	maxLabels     = 64
 	maxLabelValue = 256
-	maxPorts      = 64
 	maxSecrets    = 32
 	maxKeep       = 50
 
@@ -80,25 +79,6 @@ func checkLabels(labels api.Labels) error {
 		}
 	}
 	return checkCount("labels", len(labels), maxLabels)
-}
-
-func checkPorts(field string, ports []api.Port) error {
-	if err := checkCount(field, len(ports), maxPorts); err != nil {
-		return err
-	}
-	for i, port := range ports {
-		if port.Port == 0 {
-			return api.Invalid(item(field, i)+".port", "is 0; it must be from 1 to 65535")
-		}
-		if hasPort(ports[:i], port.Port) {
-			return api.Invalid(item(field, i)+".port", "%d is given twice; give each port once", port.Port)
-		}
-	}
-	return nil
-}
-
-func hasPort(ports []api.Port, number uint16) bool {
-	return slices.ContainsFunc(ports, func(p api.Port) bool { return p.Port == number })
 }
 
 func checkSecrets(names []string) error {

@@ -117,14 +117,3 @@ func sortedSet(lists ...[]string) []string {
 	slices.Sort(all)
 	return slices.Compact(all)
 }
-
-// openPorts returns base with each of own added or put in its place, in order of number.
-func openPorts(base, own []api.Port) []api.Port {
-	// The sort is stable and compacting keeps the first, so own's win.
-	all := slices.Concat(own, base)
-	slices.SortStableFunc(all, func(a, b api.Port) int { return cmp.Compare(a.Port, b.Port) })
-	for i := range all {
-		all[i].URL = ""
-	}
-	return slices.CompactFunc(all, func(a, b api.Port) bool { return a.Port == b.Port })
-}

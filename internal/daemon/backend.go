@@ -3,7 +3,9 @@ package daemon
 import (
 	"context"
 
+	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller"
+	"github.com/rouse-vm/rouse/guest"
 	"github.com/rouse-vm/rouse/ingress"
 )
 
@@ -12,7 +14,16 @@ type localBackend struct{ controller *controller.Controller }
 
 func (b localBackend) Route(ref string) (ingress.Route, error) {
 	route, err := b.controller.Route(ref)
-	return ingress.Route{ID: route.ID, Ports: route.Ports}, err
+	return ingress.Route(route), err
+}
+
+func (b localBackend) RouteDomain(name string) (ingress.Route, error) {
+	route, err := b.controller.RouteDomain(name)
+	return ingress.Route(route), err
+}
+
+func (b localBackend) Peek(id string) (*guest.Client, api.Status, error) {
+	return b.controller.Glance(id)
 }
 
 func (b localBackend) Admit(ctx context.Context, id string, wake bool) (ingress.Lease, error) {

@@ -101,6 +101,7 @@ func Run(ctx context.Context, options Options, log *slog.Logger) (err error) {
 		Dir: d.dir.Join("controller"), Driver: driver, Images: images,
 		Deadlines: ttl.New(client, d.dir.Installation, log),
 		Capacity:  options.Capacity, Cores: runtime.NumCPU(), PortURL: d.site.portURL,
+		Domain: string(d.site.domain), AdminToken: d.dir.Token,
 		Version: version.String(), Metrics: d.registry, Logger: log,
 	})
 	if err != nil {
@@ -126,7 +127,7 @@ func (d *daemon) newDriver(ctx context.Context, images *image.Store) (*ignite.Dr
 // serve opens the doors to a controller, and shuts it down when ctx ends.
 func (d *daemon) serve(ctx context.Context, control *controller.Controller, apiListener net.Listener) error {
 	router := ingress.New(ingress.Config{
-		Backend: localBackend{control}, Domain: d.site.domain, Token: d.dir.Token,
+		Backend: localBackend{control}, Domain: d.site.domain, Keys: control.Keys(),
 		PortWait: time.Duration(d.PortWait), Metrics: d.registry, Logger: d.log,
 	})
 	front, err := caddymodule.Start(d.site.caddy, d.dir.Join("caddy"), router, d.log)
@@ -142,7 +143,7 @@ func (d *daemon) serve(ctx context.Context, control *controller.Controller, apiL
 	// The API starts last and stops first, so /healthz answers only while all is up.
 	server := &http.Server{
 		Handler: rest.New(rest.Config{
-			Controller: control, Token: d.dir.Token, Metrics: d.registry, Version: version.String(), Logger: d.log,
+			Controller: control, Keys: control.Keys(), Metrics: d.registry, Version: version.String(), Logger: d.log,
 		}),
 		ReadHeaderTimeout: time.Minute, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 256 << 10,
 		ErrorLog: slog.NewLogLogger(d.log.Handler(), slog.LevelWarn),
