@@ -19,6 +19,8 @@ type Machine struct {
 	ImageDigest string
 	CPUs        int
 	Memory      api.Size
+	// NIC gives it a network interface. Without one it has only loopback.
+	NIC bool
 }
 
 // Driver stores and runs sandboxes. It is safe for concurrent use, but the
@@ -80,9 +82,13 @@ type Recovered struct {
 type Instance interface {
 	// Guest is the channel to the guest's agent. It ends with the Instance.
 	Guest() *guest.Client
+	// NIC is the path of the unix socket that carries the guest's Ethernet frames,
+	// each after its length in four bytes, big-endian. It takes one connection at a
+	// time, and frames sent while it has none are lost. It is empty without a NIC.
+	NIC() string
 	// Park durably saves a guest that Client.Freeze has frozen, and ends the
-	// Instance. If it fails the guest is still there, frozen, and Guest returns a
-	// new channel to it.
+	// Instance and the guest's TCP connections over its NIC. If it fails the guest
+	// is still there, frozen, and Guest returns a new channel to it.
 	Park(ctx context.Context) error
 	// Capture durably copies the disk at one instant, and with it the memory of a
 	// frozen guest, to a new Key. The guest and its streams go on. captured is

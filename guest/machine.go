@@ -23,6 +23,9 @@ func (c *Client) Boot(ctx context.Context) error { return c.ask(ctx, protocol.Ca
 // Freeze stops every process but the agent until Resume, and then syncs.
 func (c *Client) Freeze(ctx context.Context) error { return c.ask(ctx, protocol.CallFreeze) }
 
+// HangUp resets the guest's TCP connections to other hosts.
+func (c *Client) HangUp(ctx context.Context) error { return c.ask(ctx, protocol.CallHangUp) }
+
 // Sync writes the guest's cached writes to its disk.
 func (c *Client) Sync(ctx context.Context) error { return c.ask(ctx, protocol.CallSync) }
 

@@ -140,6 +140,13 @@ func (i *instance) Stop() error           { return i.end(nil) }
 func (i *instance) Guest() *guest.Client  { return i.epoch.Load().client }
 func (i *instance) Done() <-chan struct{} { return i.done }
 
+func (i *instance) NIC() string {
+	if !i.origin.Hardware.NIC {
+		return ""
+	}
+	return vmm.NICSocket(string(i.folder))
+}
+
 func (i *instance) Err() error {
 	if i.ended() {
 		return i.err

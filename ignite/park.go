@@ -39,11 +39,15 @@ func (i *instance) Park(ctx context.Context) error {
 	return nil
 }
 
-// detach ends the epoch, and reports whether the pipe is still open and clean.
+// detach ends the guest's connections and the epoch, and reports whether the pipe is still open and clean.
 func (i *instance) detach(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, detachTime)
 	defer cancel()
 	e := i.epoch.Load()
+	if i.origin.Hardware.NIC {
+		// Its programs would otherwise wake to wait on peers that are long gone.
+		_ = e.client.HangUp(ctx)
+	}
 	e.leaving.Store(true)
 	return e.host.Detach(ctx) == nil
 }

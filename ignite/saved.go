@@ -60,8 +60,8 @@ func (d *Driver) load(ctx context.Context, f folder, want origin) (*vmm.VMM, sav
 	if err = json.Unmarshal(delta.State, &s); err == nil {
 		err = d.host.canResume(s.Hardware, s.Host)
 	}
-	if err == nil && (s.ImageDigest != want.ImageDigest || s.Hardware.CPUs != want.Hardware.CPUs) {
-		err = errors.New("it is of another image or number of CPUs")
+	if err == nil && (s.ImageDigest != want.ImageDigest || s.Hardware.CPUs != want.Hardware.CPUs || s.Hardware.NIC != want.Hardware.NIC) {
+		err = errors.New("it is of another image, network mode or number of CPUs")
 	}
 	if err != nil {
 		return nil, s, fmt.Errorf("%w: %w", memory.ErrUnusable, err)

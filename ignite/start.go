@@ -52,7 +52,7 @@ func (d *Driver) prepare(ctx context.Context, machine controller.Machine) (pause
 	}
 	f := d.folder(machine.Key)
 	want := origin{
-		Hardware: vmm.Hardware{Layout: vmm.Layout, KVM: d.host.KVM, CPUs: machine.CPUs, Memory: int64(machine.Memory)},
+		Hardware: vmm.Hardware{Layout: vmm.Layout, KVM: d.host.KVM, CPUs: machine.CPUs, Memory: int64(machine.Memory), NIC: machine.NIC},
 		Host:     d.host, ImageDigest: machine.ImageDigest,
 	}
 	started := controller.Started{Depth: api.DepthCold}

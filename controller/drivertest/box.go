@@ -25,10 +25,13 @@ nc -ll -p 7000 -e cat /dev/shm/next &
 while :; do n=$((n+1)); echo $n > /dev/shm/next; sleep 0.05; done`
 )
 
+var gateway = netip.MustParseAddr("10.88.0.1")
+
 // Box is a stored state that a test drives as the controller would.
 type Box struct {
 	controller.Machine
-	Driver controller.Driver
+	Driver  controller.Driver
+	Address netip.Addr
 	// Instance is its latest run.
 	Instance controller.Instance
 
@@ -38,14 +41,14 @@ type Box struct {
 // NewBox makes an empty state on an image that has BusyBox.
 func NewBox(t *testing.T, driver controller.Driver, imageDigest string) *Box {
 	t.Helper()
-	b := (&Box{Machine: controller.Machine{ImageDigest: imageDigest, CPUs: 1, Memory: 128 << 20}, Driver: driver, t: t}).Sibling()
+	b := (&Box{Machine: controller.Machine{ImageDigest: imageDigest, CPUs: 1, Memory: 128 << 20, NIC: true}, Driver: driver, Address: gateway, t: t}).Sibling()
 	b.Must(driver.Create(t.Context(), b.Key))
 	return b
 }
 
 // Sibling returns a box of the same shape whose state does not exist yet.
 func (b *Box) Sibling() *Box {
-	s := &Box{Machine: b.Machine, Driver: b.Driver, t: b.t}
+	s := &Box{Machine: b.Machine, Driver: b.Driver, Address: b.Address.Next(), t: b.t}
 	s.Key = controller.Key(strings.ToLower(rand.Text()[:12]))
 	b.t.Cleanup(func() {
 		if err := s.Driver.Remove(s.Key); err != nil {
@@ -89,7 +92,7 @@ func (b *Box) Start(want api.Depth) controller.Started {
 // Resume thaws the guest, with its key as its host name, and reports whether it has booted.
 func (b *Box) Resume() bool {
 	b.t.Helper()
-	reply, err := b.Instance.Guest().Resume(b.Context(), protocol.Identity{Hostname: string(b.Key), Address: netip.MustParseAddr("10.0.0.2")})
+	reply, err := b.Instance.Guest().Resume(b.Context(), protocol.Identity{Hostname: string(b.Key), Address: b.Address})
 	b.Must(err)
 	return reply.Booted
 }

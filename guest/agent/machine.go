@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"sync"
 	"unsafe"
@@ -19,6 +20,7 @@ import (
 type machine struct {
 	random  int // /dev/urandom
 	freezer *freezer
+	network *network
 
 	mu       sync.Mutex
 	identity protocol.Identity
@@ -30,8 +32,12 @@ func openMachine(processes *process.Manager) (*machine, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open /dev/urandom: %w", err)
 	}
+	network, err := openNetwork()
+	if err != nil {
+		return nil, err
+	}
 	freezer, err := openFreezer(processes)
-	return &machine{random: random, freezer: freezer}, err
+	return &machine{random: random, freezer: freezer, network: network}, err
 }
 
 func (m *machine) register(server *protocol.Server) {
@@ -41,6 +47,7 @@ func (m *machine) register(server *protocol.Server) {
 		protocol.CallFreeze:  m.freeze,
 		protocol.CallSync:    m.sync,
 		protocol.CallUnmount: m.unmount,
+		protocol.CallHangUp:  m.hangUp,
 	} {
 		protocol.Handle(server, call, func(ctx context.Context, none protocol.None) (protocol.None, error) {
 			return none, do(ctx)
@@ -60,15 +67,34 @@ func (m *machine) resume(_ context.Context, request protocol.Resume) (protocol.R
 		return reply, err
 	}
 	if request.Identity != m.identity {
-		if err := setIdentity(request.Identity); err != nil {
+		if err := m.become(request.Identity); err != nil {
 			return reply, err
 		}
-		if reply.Booted {
-			writeHostFiles(request.Hostname)
-		}
-		m.identity = request.Identity
 	}
 	return reply, m.freezer.thaw()
+}
+
+// become makes a template or a copy into one sandbox.
+func (m *machine) become(identity protocol.Identity) error {
+	if err := unix.Sethostname([]byte(identity.Hostname)); err != nil {
+		return fmt.Errorf("set the host name: %w", err)
+	}
+	// The new address comes first, so that no reset reaches the peers of the original.
+	err := m.network.setAddress(identity.Address)
+	if m.disk != nil {
+		writeHostFiles(identity.Hostname)
+		_ = resetConnections(func(local, _ netip.Addr) bool { return local == m.identity.Address })
+	}
+	if err == nil {
+		m.identity = identity
+	}
+	return err
+}
+
+func (m *machine) hangUp(context.Context) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return resetConnections(func(local, remote netip.Addr) bool { return local == m.identity.Address && remote != local })
 }
 
 // reseed mixes the seed into the kernel's pool and rekeys its generator at once.
@@ -98,6 +124,9 @@ func (m *machine) boot(context.Context) error {
 	}
 	m.disk = disk
 	writeHostFiles(m.identity.Hostname)
+	if m.network.hasNIC {
+		writeResolver()
+	}
 	return nil
 }
 

@@ -63,7 +63,6 @@ func prepare() error {
 		os.WriteFile("/proc/sys/net/ipv4/ping_group_range", []byte("0 2147483647"), 0),
 		// The dialer counts on a full accept queue dropping a SYN.
 		os.WriteFile("/proc/sys/net/ipv4/tcp_syncookies", []byte("0"), 0),
-		raiseLoopback(),
 		mount{baseDevice, "/base", "erofs", unix.MS_RDONLY, ""}.do(),
 	)
 }

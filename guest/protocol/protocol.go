@@ -24,6 +24,7 @@ const (
 	CallFreeze  Call = 4 // nothing -> nothing
 	CallSync    Call = 5 // nothing -> nothing
 	CallUnmount Call = 6 // nothing -> nothing
+	CallHangUp  Call = 7 // nothing -> nothing
 )
 
 // ModulesDir is where the initramfs holds the kernel modules that the agent loads.

@@ -14,7 +14,7 @@ import (
 )
 
 // drivers are what a guest needs, built in or as modules.
-var drivers = []string{"virtio_mmio", "virtio_blk", "virtio_console", "erofs", "ext4", "overlay"}
+var drivers = []string{"virtio_mmio", "virtio_blk", "virtio_console", "virtio_net", "tcp_diag", "erofs", "ext4", "overlay"}
 
 // Kernel is a kernel that guests can boot.
 type Kernel struct {

@@ -15,6 +15,11 @@ const (
 	// which alone would fill the smallest size. Sandboxes share most of it.
 	kernelMemory = 48 << 20
 
+	// Each NIC has a link to itself, so all can have one MAC. A guest pays by the
+	// packet, hence the MTU. Without a control queue a wake gives it nothing to do.
+	nicDevice = "virtio-net-device,bus=virtio-mmio-bus.20,netdev=nic,mac=52:54:00:00:00:02,host_mtu=65520,status=off," +
+		"ctrl_vq=off,ctrl_rx=off,ctrl_rx_extra=off,ctrl_vlan=off,ctrl_mac_addr=off,ctrl_guest_offloads=off,guest_announce=off"
+
 	consoleDevice = "console"
 	consoleSize   = 16 << 10
 )
@@ -26,6 +31,7 @@ type Hardware struct {
 	CPUs   int  `json:"cpus"`
 	// Memory is what the sandbox asked for.
 	Memory int64 `json:"memory"`
+	NIC    bool  `json:"nic"`
 }
 
 // RAM is the size of the guest's memory.
@@ -36,6 +42,8 @@ type Files struct {
 	Image, Disk string
 	// Channel is the options of the socket that carries the channel.
 	Channel string
+	// Netdev is the type and options of the NIC's other end.
+	Netdev string
 }
 
 // Args describes the machine to QEMU, all but where its memory is.
@@ -46,7 +54,7 @@ func (h Hardware) Args(files Files) []string {
 	if h.KVM {
 		accelerator, cpu = "kvm", "host,vmx=off,svm=off"
 	}
-	return []string{
+	args := []string{
 		"-nodefaults", "-no-user-config", "-display", "none",
 		"-machine", "microvm,acpi=on,pit=off,pic=off,rtc=on,usb=off,pcie=off,auto-kernel-cmdline=off,mem-merge=off",
 		"-accel", accelerator, "-cpu", cpu, "-smp", strconv.Itoa(h.CPUs), "-m", fmt.Sprintf("%dB", h.RAM()),
@@ -64,6 +72,10 @@ func (h Hardware) Args(files Files) []string {
 		"-device", "virtio-serial-device,bus=virtio-mmio-bus.21,max_ports=2",
 		"-device", "virtserialport,nr=1,chardev=channel",
 	}
+	if h.NIC {
+		args = append(args, "-netdev", files.Netdev+",id=nic", "-device", nicDevice, "-global", "migration.announce-rounds=0")
+	}
+	return args
 }
 
 // KernelArgs is the guest kernel's command line.

@@ -20,6 +20,7 @@ const (
 	imageFD
 	diskFD
 	devicesFD
+	nicFD
 	kernelFD
 	initramfsFD
 )
@@ -59,6 +60,7 @@ func Spawn(ctx context.Context, config Config) (*VMM, error) {
 	files.add(os.Open(config.Image))
 	files.add(os.OpenFile(config.Disk, os.O_RDWR, 0))
 	files.add(readOnlyMemoryFile(config.Devices))
+	files.add(unixsock.ListenFile(NICSocket(config.Dir)))
 	spec := jail.Spec{Args: config.args(), LockFD: lockFD, KVM: config.KVM, MaxFileSize: DiskSize}
 	if boot := config.Boot; boot != nil {
 		files.add(os.Open(boot.Kernel))
@@ -106,7 +108,8 @@ func (c Config) args() []string {
 	// QEMU waits for our connection, so a guest that is loaded finds its port
 	// connected, as it left it, and has no hang-up to handle.
 	channel := fmt.Sprintf("wait=on,fd=%d", channelFD)
-	return append(args, c.Args(Files{Image: fdPath(imageFD), Disk: fdPath(diskFD), Channel: channel})...)
+	netdev := fmt.Sprintf("stream,server=on,addr.type=fd,addr.str=%d", nicFD)
+	return append(args, c.Args(Files{Image: fdPath(imageFD), Disk: fdPath(diskFD), Channel: channel, Netdev: netdev})...)
 }
 
 // fileList gathers files in the order of their descriptors, and the errors in opening them.

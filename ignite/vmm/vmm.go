@@ -30,6 +30,9 @@ const (
 	maxDeviceState = 16 << 20
 )
 
+// NICSocket is where the VMM that lives in dir takes the other end of its NIC.
+func NICSocket(dir string) string { return filepath.Join(dir, "nic.sock") }
+
 // VMM is a live QEMU.
 type VMM struct {
 	*process

@@ -1,58 +1,18 @@
 package agent
 
 import (
-	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
-
-	"github.com/rouse-vm/rouse/guest/protocol"
 )
 
 const (
 	// hostsTag ends the lines of /etc/hosts that are the agent's to replace.
 	hostsTag     = " # set by rouse"
 	maxHostsFile = 1 << 20
+	// nameserver names the sandboxes' gateway. Any other would be answered by it too.
+	nameserver = "nameserver 10.88.0.1\n"
 )
-
-func setIdentity(identity protocol.Identity) error {
-	if err := unix.Sethostname([]byte(identity.Hostname)); err != nil {
-		return fmt.Errorf("set the host name: %w", err)
-	}
-	return errors.Join(
-		configure("lo:0", unix.SIOCSIFADDR, func(r *unix.Ifreq) error { return r.SetInet4Addr(identity.Address.AsSlice()) }),
-		configure("lo:0", unix.SIOCSIFNETMASK, func(r *unix.Ifreq) error { return r.SetInet4Addr([]byte{255, 255, 255, 255}) }),
-	)
-}
-
-func raiseLoopback() error {
-	return configure("lo", unix.SIOCSIFFLAGS, func(r *unix.Ifreq) error {
-		r.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
-		return nil
-	})
-}
-
-func configure(device string, request uint, fill func(*unix.Ifreq) error) error {
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(socket)
-	ifreq, err := unix.NewIfreq(device)
-	if err == nil {
-		err = fill(ifreq)
-	}
-	if err == nil {
-		err = unix.IoctlIfreq(socket, request, ifreq)
-	}
-	if err != nil {
-		return fmt.Errorf("configure %s: %w", device, err)
-	}
-	return nil
-}
 
 // writeHostFiles puts the host name in /etc. It ignores errors, because a
 // sandbox whose disk is full must still wake.
@@ -60,6 +20,17 @@ func writeHostFiles(hostname string) {
 	_ = os.Mkdir("/etc", 0o755)
 	rewrite("/etc/hostname", func(string) string { return hostname + "\n" })
 	rewrite("/etc/hosts", func(old string) string { return withHostname(old, hostname) })
+}
+
+// writeResolver replaces what an image took from the machine that built it. A file
+// that has our line is the user's to add to.
+func writeResolver() {
+	rewrite("/etc/resolv.conf", func(old string) string {
+		if strings.Contains(old, nameserver) {
+			return old
+		}
+		return nameserver
+	})
 }
 
 // withHostname keeps the user's lines of a hosts file and replaces ours. The
