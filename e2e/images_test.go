@@ -35,7 +35,7 @@ func hostProgram(s *testbed.T, name, hostPath string) it.Entry {
 // shellImage has a shell, whose commands are BusyBox's, under these layers. It sleeps.
 func shellImage(s *testbed.T, layers ...it.Layer) it.Image {
 	entries := []it.Entry{hostProgram(s, "bin/busybox", assets.BusyBox())}
-	for _, applet := range strings.Fields("sh sleep cat find sort stat id readlink touch rm") {
+	for applet := range strings.FieldsSeq("sh sleep cat find sort stat id readlink touch rm") {
 		entries = append(entries, it.Symlink("bin/"+applet, "busybox"))
 	}
 	return it.Image{
