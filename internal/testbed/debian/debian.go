@@ -27,6 +27,20 @@ import (
 
 const buildTimeout = 30 * time.Minute
 
+// Packages names an image by what it has beyond a minimal Debian, with commas between.
+type Packages string
+
+// servers is the image that most tests use.
+const servers Packages = "nginx,python3,redis-server,postgresql,openssh-server,curl,bind9-dnsutils,git,rsync"
+
+// Fetch is Packages.Fetch for the usual image.
+func Fetch(ctx context.Context) error { return servers.Fetch(ctx) }
+
+// Image is Packages.Image for the usual image.
+func Image(context.Context) (v1.Image, error) { return servers.Image() }
+
+func (p Packages) recipe() string { return fmt.Sprintf(recipe, p) }
+
 // recipe runs as the root of new namespaces, so that its mounts and processes end
 // with it. The tree is on a tmpfs there: an ordinary user could not delete its
 // files, which have many owners, and dpkg's syncs cost nothing.
@@ -34,7 +48,7 @@ const recipe = `set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 release=$1 mirror=$2 tree=$3
 mount -t tmpfs -o mode=755 tmpfs "$tree"
-container=lxc debootstrap --arch=amd64 --variant=minbase --include=nginx,python3,redis-server,postgresql,openssh-server,curl,bind9-dnsutils,git,rsync "$release" "$tree" "$mirror" >&2
+container=lxc debootstrap --arch=amd64 --variant=minbase --include=%s "$release" "$tree" "$mirror" >&2
 cd "$tree"
 rm -rf var/cache/apt/archives/*.deb var/lib/apt/lists/*_* usr/share/{doc,man,info,locale}/*
 rm -rf usr/lib/*/lib{LLVM,z3}* usr/lib/postgresql/*/lib/{bitcode,llvmjit*}
@@ -47,16 +61,16 @@ tar --create --numeric-owner --xattrs --exclude='./dev/*' --exclude='./proc/*' -
 // Fetch builds the image's one layer, in some minutes, from the mirror that apt uses,
 // unless the user's cache has it. An ordinary user needs the uidmap package and a
 // range in /etc/subuid.
-func Fetch(ctx context.Context) error {
-	if err := fillCache(ctx); err != nil {
+func (p Packages) Fetch(ctx context.Context) error {
+	if err := p.fillCache(ctx); err != nil {
 		return fmt.Errorf("build the Debian image: %w", err)
 	}
 	return nil
 }
 
 // Image returns the image that Fetch built.
-func Image(context.Context) (v1.Image, error) {
-	layer, err := tarball.LayerFromFile(layerPath())
+func (p Packages) Image() (v1.Image, error) {
+	layer, err := tarball.LayerFromFile(p.layerPath())
 	if err != nil {
 		return nil, fmt.Errorf("the Debian image was not fetched: %w", err)
 	}
@@ -70,12 +84,12 @@ func Image(context.Context) (v1.Image, error) {
 	return mutate.AppendLayers(base, layer)
 }
 
-func layerPath() string {
-	return filepath.Join(assets.Dir(), "debian", fmt.Sprintf("%.6x.tar.gz", sha256.Sum256([]byte(recipe))))
+func (p Packages) layerPath() string {
+	return filepath.Join(assets.Dir(), "debian", fmt.Sprintf("%.6x.tar.gz", sha256.Sum256([]byte(p.recipe()))))
 }
 
-func fillCache(ctx context.Context) error {
-	path := layerPath()
+func (p Packages) fillCache(ctx context.Context) error {
+	path := p.layerPath()
 	dir := filepath.Dir(path)
 	if err := os.MkdirAll(filepath.Join(dir, "tree"), 0o755); err != nil {
 		return err
@@ -95,13 +109,13 @@ func fillCache(ctx context.Context) error {
 	}
 	partial := filepath.Join(dir, "partial")
 	defer os.Remove(partial)
-	if err := bootstrap(ctx, filepath.Join(dir, "tree"), partial); err != nil {
+	if err := p.bootstrap(ctx, filepath.Join(dir, "tree"), partial); err != nil {
 		return err
 	}
 	return os.Rename(partial, path)
 }
 
-func bootstrap(ctx context.Context, tree, output string) error {
+func (p Packages) bootstrap(ctx context.Context, tree, output string) error {
 	ctx, cancel := context.WithTimeout(ctx, buildTimeout)
 	defer cancel()
 	if _, err := assets.Program("debootstrap"); err != nil {
@@ -125,7 +139,7 @@ func bootstrap(ctx context.Context, tree, output string) error {
 	defer file.Close()
 
 	var log strings.Builder
-	cmd := exec.CommandContext(ctx, "unshare", append(namespaces, "bash", "-c", recipe, "recipe", source.release, source.mirror, tree)...)
+	cmd := exec.CommandContext(ctx, "unshare", append(namespaces, "bash", "-c", p.recipe(), "recipe", source.release, source.mirror, tree)...)
 	cmd.Env = append(os.Environ(), source.proxies...)
 	cmd.Stdout, cmd.Stderr = file, &log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
