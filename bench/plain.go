@@ -65,7 +65,9 @@ func (p *plainGuest) path(name string) string { return filepath.Join(p.dir, name
 func (p *plainGuest) spawn(ctx context.Context, args []string, files ...*os.File) error {
 	p.qemu = exec.CommandContext(ctx, assets.QEMU, append(args,
 		"-chardev", "socket,id=control,server=on,wait=off,fd=3", "-mon", "control,mode=control",
-		"-global", "migration.x-events=on", "-global", "migration.x-max-bandwidth=100G")...)
+		"-global", "migration.x-events=on", "-global", "migration.x-max-bandwidth=100G",
+		// A guest that was saved paused then runs as soon as it is loaded.
+		"-global", "migration.store-global-state=off")...)
 	p.qemu.Args = append(p.qemu.Args, p.hardware.Args(vmm.Files{Image: p.image.path, Disk: p.path("disk"), Channel: "wait=on,fd=4"})...)
 	p.qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	var conns []*net.UnixConn
