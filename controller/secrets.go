@@ -58,25 +58,41 @@ func (c courier) redact(sb *sandbox, output string) string {
 }
 
 // PutSecret stores a secret, and lists the sandboxes that hold an older value.
+// Whether a busy one does is known only once its operation ends, so it waits a while for that.
 func (c *Controller) PutSecret(ctx context.Context, name string, request api.SecretRequest) (api.SecretChange, error) {
 	change := api.SecretChange{Stale: []string{}}
 	var started []string
+	noteLocked := func(sb *sandbox) {
+		if sb.staleLocked() {
+			change.Stale = append(change.Stale, sb.id)
+			if request.Redeliver && sb.op == nil && c.accepting() == nil {
+				started = append(started, c.redeliverLocked(sb).id)
+			}
+		}
+	}
+	var busy []*sandbox
 	err := c.change(ctx, func() (err error) {
 		if change.Secret, err = c.vault.Put(name, request.Value); err != nil {
 			return err
 		}
 		for _, sb := range c.usersOf(name) {
 			sb.mu.Lock()
-			if c.checkSecretsLocked(sb); sb.staleLocked() {
-				change.Stale = append(change.Stale, sb.id)
-				if request.Redeliver && sb.op == nil {
-					started = append(started, c.redeliverLocked(sb).id)
-				}
+			if c.checkSecretsLocked(sb); sb.op != nil && sb.rec.Outdated {
+				busy = append(busy, sb)
+			} else {
+				noteLocked(sb)
 			}
 			sb.mu.Unlock()
 		}
 		return nil
 	})
+	ctx, cancel := context.WithTimeout(ctx, yieldLimit)
+	defer cancel()
+	for _, sb := range busy {
+		_ = sb.await(ctx, func() bool { return sb.op == nil })
+		noteLocked(sb)
+		sb.mu.Unlock()
+	}
 	for _, id := range started {
 		if op, err := c.history.Operation(id); err == nil {
 			change.Operations = append(change.Operations, op)
