@@ -106,10 +106,11 @@ func (r *rig) wantText(text, part string) {
 	}
 }
 
-// wantSteps compares the steps since the last look.
+// wantSteps compares the steps since the last look, without the pulls of output.
 func (r *rig) wantSteps(steps string) {
 	r.t.Helper()
-	want(r, "the steps", strings.Join(r.driver.takeSteps(), " "), steps)
+	taken := slices.DeleteFunc(r.driver.takeSteps(), func(step string) bool { return step == "Pull" })
+	want(r, "the steps", strings.Join(taken, " "), steps)
 }
 
 // ended waits for an operation, whatever its outcome.
@@ -316,3 +317,10 @@ func (r *rig) metric(name, label string) (sum float64) {
 func duration(d time.Duration) *api.Duration { return new(api.Duration(d)) }
 
 func hook(program string) *api.Hook { return &api.Hook{Command: []string{program}} }
+
+func (r *rig) update(ref string, request api.UpdateRequest) api.Sandbox {
+	r.t.Helper()
+	sandbox, err := r.Update(r.ctx, ref, request)
+	r.check(err)
+	return sandbox
+}
