@@ -106,6 +106,7 @@ type Controller struct {
 	vault      workspace.Vault
 	keys       *access.Keys
 
+	publisher   atomic.Pointer[Publisher]
 	stopServing context.CancelFunc
 	// changing orders the requests that check names, keys and secrets and then use them.
 	changing sync.Mutex

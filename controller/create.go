@@ -69,6 +69,11 @@ func (c *Controller) enrol(rec record, kind api.OperationKind) (op *operation, e
 		c.ledger.Release(rec.ID)
 		return nil, err
 	}
+	if err := c.publish(rec.ID, rec.Spec.Ports); err != nil {
+		c.addresses.Release(rec.Address)
+		c.ledger.Release(rec.ID)
+		return nil, err
+	}
 	rec.Status, rec.Disk, rec.HostKey, rec.LineageID = creating, Key(rec.ID), newHostKey(), cmp.Or(rec.LineageID, rec.ID)
 	rec.CreatedAt = time.Now().UTC()
 	rec.UpdatedAt = rec.CreatedAt

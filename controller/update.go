@@ -30,6 +30,12 @@ func (c *Controller) Update(ctx context.Context, ref string, request api.UpdateR
 		}
 		sb.mu.Lock()
 		defer sb.mu.Unlock()
+		if sb.rec.gone() {
+			return errRemoved(&sb.rec)
+		}
+		if err := c.publish(sb.id, next.Spec.Ports); err != nil {
+			return err
+		}
 		c.sandboxes.put(sb, sb.rec.Name, next.Name)
 		c.sandboxes.putDomains(sb, sb.rec.Spec.Ports, next.Spec.Ports)
 		sb.rerouteLocked()

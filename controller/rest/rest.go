@@ -24,6 +24,9 @@ type Config struct {
 	Controller *controller.Controller
 	// Keys knows the bearer tokens.
 	Keys grant.Authenticator
+	// Tunnels serves the routes of tunnels and SSH, and has written nothing if it
+	// returns an error. Without it, those routes do not exist.
+	Tunnels func(http.ResponseWriter, *http.Request) error
 	// Metrics is served at /metrics. Without it, that path does not exist.
 	Metrics prometheus.Gatherer
 	Version string
@@ -68,6 +71,9 @@ func New(config Config) http.Handler {
 		s.registerWorkspace,
 	} {
 		register()
+	}
+	if config.Tunnels != nil {
+		s.registerTunnels(config.Tunnels)
 	}
 	s.registerService(config.Metrics)
 	s.mux.ServeMux.HandleFunc("/", s.unrouted)

@@ -36,6 +36,7 @@ func (a *app) commands() []commandGroup {
 		}},
 		{"Working inside a sandbox", []*cobra.Command{
 			a.execCommand(), a.shellCommand(), a.logsCommand(), a.processCommand(), a.cpCommand(), a.fileCommand(),
+			a.portForwardCommand(), a.sshCommand(), a.sshConfigCommand(), a.sshProxyCommand(), a.sshHostKeyCommand(),
 		}},
 		{"Workspace", []*cobra.Command{
 			a.imageCommand(), a.templateCommand(), a.secretCommand(), a.policyCommand(), a.doctorCommand(),

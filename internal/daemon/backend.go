@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"crypto/ed25519"
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller"
@@ -32,4 +33,8 @@ func (b localBackend) Admit(ctx context.Context, id string, wake bool) (ingress.
 		return nil, err
 	}
 	return lease, nil
+}
+
+func (b localBackend) Identify(id string) (api.TunnelTarget, ed25519.PrivateKey, error) {
+	return b.controller.Identify(id)
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/rouse-vm/rouse/ignite"
 	"github.com/rouse-vm/rouse/ignite/image"
 	"github.com/rouse-vm/rouse/ingress"
+	"github.com/rouse-vm/rouse/ingress/tunnel"
 	"github.com/rouse-vm/rouse/internal/assets"
 	"github.com/rouse-vm/rouse/internal/datadir"
 	"github.com/rouse-vm/rouse/internal/locate"
@@ -130,10 +131,16 @@ func (d *daemon) serve(ctx context.Context, control *controller.Controller, apiL
 		Backend: localBackend{control}, Domain: d.site.domain, Keys: control.Keys(),
 		PortWait: time.Duration(d.PortWait), Metrics: d.registry, Logger: d.log,
 	})
-	front, err := caddymodule.Start(d.site.caddy, d.dir.Join("caddy"), router, d.log)
+	tunnels := tunnel.New(tunnel.Config{
+		Backend: localBackend{control}, Keys: control.Keys(), PortWait: time.Duration(d.PortWait), Metrics: d.registry, Logger: d.log,
+	})
+	front, err := caddymodule.Start(d.site.caddy, d.dir.Join("caddy"), router.WithTunnels(tunnels), d.log)
 	if err != nil {
 		return errors.Join(err, park(ctx, control))
 	}
+	// After the router, so that no sandbox can take its address.
+	publisher := tunnel.NewPublisher(tunnels)
+	control.PublishWith(publisher)
 	if undo, err := locate.Publish(locate.Server{API: localURL(apiListener), TokenFile: d.dir.Join(datadir.TokenFile)}); err != nil {
 		d.log.Warn("rouse will need ROUSE_API and ROUSE_TOKEN to find this server", "error", err)
 	} else {
@@ -143,7 +150,7 @@ func (d *daemon) serve(ctx context.Context, control *controller.Controller, apiL
 	// The API starts last and stops first, so /healthz answers only while all is up.
 	server := &http.Server{
 		Handler: rest.New(rest.Config{
-			Controller: control, Keys: control.Keys(), Metrics: d.registry, Version: version.String(), Logger: d.log,
+			Controller: control, Keys: control.Keys(), Tunnels: tunnels.Serve, Metrics: d.registry, Version: version.String(), Logger: d.log,
 		}),
 		ReadHeaderTimeout: time.Minute, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 256 << 10,
 		ErrorLog: slog.NewLogLogger(d.log.Handler(), slog.LevelWarn),
@@ -161,6 +168,7 @@ func (d *daemon) serve(ctx context.Context, control *controller.Controller, apiL
 	d.log.Info("stopping: draining requests and parking sandboxes; a second signal leaves them running instead")
 	server.SetKeepAlivesEnabled(false)
 	_ = apiListener.Close()
+	publisher.Close()
 	err = errors.Join(err, front.Stop(), park(ctx, control))
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
 	defer cancel()
