@@ -2,6 +2,9 @@ package api
 
 import "time"
 
+// TicketParameter is the query parameter of a link that holds its secret.
+const TicketParameter = "rouse_ticket"
+
 // Capability is something that a session token may do.
 type Capability string
 

@@ -1,7 +1,6 @@
 package ingress
 
 import (
-	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -13,9 +12,6 @@ import (
 	"github.com/rouse-vm/rouse/guest/channel"
 	"github.com/rouse-vm/rouse/guest/protocol"
 )
-
-// retryAfter is the seconds that a caller is asked to wait after a 503.
-const retryAfter = "2"
 
 // errCut is the end of a response that had begun: too late for a status.
 var errCut = errors.New("the response was cut short")
@@ -70,27 +66,8 @@ func (h *Handler) conclude(w http.ResponseWriter, r *http.Request, err error) {
 			problem = api.Errorf(api.CodeInternal, "the router failed; its log has the cause")
 		}
 		h.outcomes.count(string(problem.Code))
-		writeProblem(w, problem)
+		writeProblem(w, r, problem)
 	}
-}
-
-func writeProblem(w http.ResponseWriter, problem *api.Error) {
-	header := w.Header()
-	header.Set("Content-Type", "application/problem+json")
-	header.Set("X-Content-Type-Options", "nosniff")
-	// A 404 or 410 is cached by default, and the name may be in use a moment later.
-	header.Set("Cache-Control", "no-store")
-	status := problem.Code.HTTPStatus()
-	switch status {
-	case http.StatusUnauthorized:
-		header.Set("WWW-Authenticate", TokenHeader)
-	case http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		header.Set("Retry-After", retryAfter)
-	}
-	w.WriteHeader(status)
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(problem)
 }
 
 // outcomes counts requests by how they ended.

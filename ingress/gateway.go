@@ -39,7 +39,7 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		token, word, _ := strings.Cut(relay[0], " ")
 		if token == "" || subtle.ConstantTimeCompare([]byte(token), []byte(g.RelayToken)) != 1 {
 			// Not a 401: the caller's own credential is not what is wrong.
-			refuse(w, r, api.Errorf(api.CodeUnavailable, "the router in front has the wrong relay token: give it this node's relay.token"))
+			writeProblem(w, r, api.Errorf(api.CodeUnavailable, "the router in front has the wrong relay token: give it this node's relay.token"))
 			return
 		}
 		if word == askWord {
@@ -76,6 +76,3 @@ func (d Domain) names(host string) bool {
 	host, _, _ = strings.Cut(host, ":")
 	return d != "" && strings.EqualFold(strings.TrimSuffix(host, "."), string(d))
 }
-
-// refuse answers for what stands in front of the router.
-func refuse(w http.ResponseWriter, _ *http.Request, problem *api.Error) { writeProblem(w, problem) }

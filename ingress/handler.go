@@ -9,12 +9,12 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/guest"
 	"github.com/rouse-vm/rouse/guest/channel"
 )
 
@@ -26,7 +26,7 @@ const (
 	WakeHeader = "Rouse-Wake"
 )
 
-// DefaultPortWait is how long a request waits for its port to listen.
+// DefaultPortWait is how long a request waits for its port to listen, or to be ready.
 const DefaultPortWait = 30 * time.Second
 
 // maxAdmissions is how often one request may be held, if its sandbox keeps
@@ -47,84 +47,87 @@ type Config struct {
 
 // Handler is the router.
 type Handler struct {
-	backend  Backend
-	domain   Domain
-	keys     Keys
-	pools    *pools
-	outcomes outcomes
-	log      *slog.Logger
+	backend   Backend
+	domain    Domain
+	keys      Keys
+	pools     *pools
+	readiness readiness
+	outcomes  outcomes
+	log       *slog.Logger
 }
 
 // New returns a router. What it keeps for a guest goes when that guest's channel ends.
 func New(config Config) *Handler {
 	return &Handler{
 		backend: config.Backend, domain: config.Domain, keys: config.Keys,
-		pools:    newPools(cmp.Or(config.PortWait, DefaultPortWait)),
-		outcomes: newOutcomes(config.Metrics),
-		log:      cmp.Or(config.Logger, slog.Default()),
+		pools:     newPools(cmp.Or(config.PortWait, DefaultPortWait)),
+		readiness: readiness{limit: cmp.Or(config.PortWait, DefaultPortWait), probes: map[probeKey]*probe{}},
+		outcomes:  newOutcomes(config.Metrics),
+		log:       cmp.Or(config.Logger, slog.Default()),
 	}
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	h.conclude(w, r, h.serve(w, r))
+	v := &visit{ResponseWriter: w, called: r, backend: h.backend}
+	h.conclude(v, r, h.serve(v, r))
 }
 
-func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
-	t, err := h.route(r.Host)
-	if err != nil {
+func (h *Handler) serve(v *visit, r *http.Request) (err error) {
+	if v.target, err = h.route(r.Host); err != nil {
 		return err
 	}
-	id, port := t.ID, *t.port
-	if err := h.authorise(r, t); err != nil {
+	if err := h.authorise(v, r); err != nil {
 		return err
 	}
+	if v.hasTicket && onlyReads(r) && wantsPage(r) {
+		dropTicketFromAddress(v, r)
+		return nil
+	}
+	r = v.watch()
+	defer func() {
+		// Whatever went wrong after the visit was cut came of that.
+		if cause := v.end(); cause != nil && err != nil && !errors.Is(err, errCut) {
+			err = cause
+		}
+	}()
 	request, err := newRequest(r)
 	if err != nil {
 		return err
 	}
-	request.dropAuthorization(h.isBearerOfToken)
+	h.dropCredentials(request)
+	request.rewriteHost(v.port.Host)
+	if isNoWakePath(request, v.port) {
+		return h.serveWithoutWake(v, request, v.target)
+	}
 	for admissions := 1; ; admissions++ {
 		// By ID: the name may since have passed to a sandbox with other ports.
-		lease, err := h.backend.Admit(r.Context(), id, !port.NoWake)
+		lease, err := h.backend.Admit(r.Context(), v.ID, !v.port.NoWake)
 		if err != nil {
 			return err
 		}
-		err = h.forward(w, request, lease, port)
+		err = h.forward(v, request, lease, v.port)
 		if !stoppedBeforeDelivery(err) || admissions == maxAdmissions {
-			return explain(err, port.Port)
+			return explain(err, v.port.Port)
 		}
 	}
 }
 
-func (h *Handler) authorise(r *http.Request, t target) error {
-	if t.port.Public {
-		return nil
-	}
-	token := r.Header.Get(TokenHeader)
-	if token == "" {
-		return api.Errorf(api.CodeUnauthorized, "port %d is private: send a token in the %s header", t.port.Port, TokenHeader)
-	}
-	caller, err := h.keys.Authenticate(token)
-	if err != nil {
-		return err
-	}
-	return caller.Check(api.CapabilityPorts, t.ID, t.port.Port)
-}
-
-// isBearerOfToken spots the token sent as the REST API takes it. That opens no port,
-// but it is an easy slip, and would hand the app every sandbox.
-func (h *Handler) isBearerOfToken(authorization string) bool {
-	return h.keys.Find(authorization[strings.LastIndexAny(authorization, " \t")+1:]) != nil
-}
-
-// forward delivers a request and relays its answer. The lease lasts as long as that does.
-func (h *Handler) forward(w http.ResponseWriter, r *request, lease Lease, port api.Port) error {
+// forward delivers a request once the app is ready. The lease lasts as long as the answer does.
+func (h *Handler) forward(w http.ResponseWriter, r *request, lease Lease, port *api.Port) error {
 	defer lease.Release()
 	if depth, took := lease.Woke(); depth != "" {
 		w.Header().Set(WakeHeader, string(depth))
 		w.Header().Add("Server-Timing", fmt.Sprintf("wake;dur=%.1f", took.Seconds()*1000))
 	}
-	pool := h.pools.get(lease.Guest(), port.Port)
+	if err := h.awaitReady(r, lease.Guest(), port); err != nil {
+		return err
+	}
+	return h.deliver(w, r, lease.Guest(), port)
+}
+
+// deliver makes one exchange with the app.
+func (h *Handler) deliver(w http.ResponseWriter, r *request, client *guest.Client, port *api.Port) error {
+	pool := h.pools.get(client, port.Port)
 	// HTTP/2 has no upgrades.
 	if port.H2C && r.upgrade == "" {
 		return forwardH2C(w, r, pool)

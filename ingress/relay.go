@@ -72,7 +72,7 @@ func (rl *Relay) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			problem = api.Errorf(api.CodeUnavailable, "the router cannot reach roused; its log has the cause")
 		}
 	}
-	refuse(w, r, problem)
+	writeProblem(w, r, problem)
 }
 
 func (rl *Relay) serve(w http.ResponseWriter, r *http.Request) error {

@@ -127,14 +127,6 @@ func forwardedHeader(r *http.Request) http.Header {
 	return header
 }
 
-// dropAuthorization keeps some of the client's Authorization fields from the app.
-func (r *request) dropAuthorization(drop func(string) bool) {
-	if values := r.header["Authorization"]; slices.ContainsFunc(values, drop) {
-		// A name with no values is not sent.
-		r.header["Authorization"] = slices.DeleteFunc(slices.Clone(values), drop)
-	}
-}
-
 // hopByHop reports whether a field is about one connection, and so is not passed on.
 func hopByHop(name string, connection []string) bool {
 	switch name {

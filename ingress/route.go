@@ -10,6 +10,18 @@ import (
 type target struct {
 	Route
 	port *api.Port
+	// domain is the custom domain that led there, if one did.
+	domain string
+}
+
+// find returns an open port, or nil.
+func (r Route) find(number uint16) *api.Port {
+	for i := range r.Ports {
+		if r.Ports[i].Port == number {
+			return &r.Ports[i]
+		}
+	}
+	return nil
 }
 
 // route finds the port of a request's Host, from memory.
@@ -21,11 +33,8 @@ func (h *Handler) route(host string) (t target, err error) {
 	if t.Route, err = h.backend.Route(ref); err != nil {
 		return t, err
 	}
-	i := slices.IndexFunc(t.Ports, func(p api.Port) bool { return p.Port == number })
-	if i >= 0 {
-		t.port = &t.Ports[i]
-	}
-	if err = t.Gates.Check(api.GatePreview); err == nil && i < 0 {
+	t.port = t.find(number)
+	if err = t.Gates.Check(api.GatePreview); err == nil && t.port == nil {
 		err = api.Errorf(api.CodeNotFound, "port %d of sandbox %s is not open", number, ref)
 	}
 	return t, err
@@ -39,7 +48,7 @@ func (h *Handler) routeDomain(name string) (t target, err error) {
 	if i < 0 {
 		return t, api.Errorf(api.CodeNotFound, "the host name must be <port>-<id or name>.%s, or a port's custom domain", h.domain)
 	}
-	t.port = &t.Ports[i]
+	t.port, t.domain = &t.Ports[i], name
 	return t, t.Gates.Check(api.GatePreview)
 }
 

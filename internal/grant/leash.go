@@ -17,7 +17,8 @@ type Leash struct {
 
 	mu sync.Mutex
 	// w is nil once the handler has returned, when HTTP/2 must not be touched.
-	w http.ResponseWriter
+	w     http.ResponseWriter
+	cause error
 }
 
 // NewLeash returns the context to serve a request in. Call Release before the handler returns.
@@ -30,13 +31,21 @@ func NewLeash(ctx context.Context, w http.ResponseWriter) (context.Context, *Lea
 func (l *Leash) Cut(cause error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.w == nil {
+	if l.w == nil || l.cause != nil {
 		return
 	}
+	l.cause = cause
 	l.cancel(cause)
 	control := http.NewResponseController(l.w)
 	_ = control.SetReadDeadline(time.Now().Add(lastWords))
 	_ = control.SetWriteDeadline(time.Now().Add(lastWords))
+}
+
+// Cause is what Cut was first given, or nil.
+func (l *Leash) Cause() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.cause
 }
 
 // Release ends the context, and makes Cut do nothing.
