@@ -113,6 +113,7 @@ type Sandbox struct {
 	SecretsStale     bool          `json:"secrets_stale"`
 	Network          NetworkMode   `json:"network"`
 	NetworkPolicy    NetworkPolicy `json:"network_policy,omitzero"`
+	NetworkNotices   []string      `json:"network_notices,omitempty" doc:"Where the network policy does less than it may seem to."`
 	Hooks            Hooks         `json:"hooks,omitzero"`
 	SnapshotSchedule Schedule      `json:"snapshot_schedule,omitzero"`
 	HasMemory        bool          `json:"has_memory" doc:"It is parked with a memory image."`

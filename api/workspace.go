@@ -91,10 +91,11 @@ type Runtime struct {
 
 // Info describes a running server.
 type Info struct {
-	Version  string    `json:"version"`
-	Runtime  Runtime   `json:"runtime"`
-	Cores    int       `json:"cores" doc:"The most CPUs that one sandbox can have."`
-	Capacity Resources `json:"capacity"`
-	Reserved Resources `json:"reserved"`
-	RedisUp  bool      `json:"redis_up" doc:"Without Redis nothing parks for idleness."`
+	Version  string       `json:"version"`
+	Runtime  Runtime      `json:"runtime"`
+	Cores    int          `json:"cores" doc:"The most CPUs that one sandbox can have."`
+	Capacity Resources    `json:"capacity"`
+	Reserved Resources    `json:"reserved"`
+	RedisUp  bool         `json:"redis_up" doc:"Without Redis nothing parks for idleness."`
+	Egress   EgressStatus `json:"egress" enum:"up,down,off" doc:"Guests have a network only while the egress daemon is up."`
 }

@@ -33,6 +33,7 @@ import (
 	"github.com/rouse-vm/rouse/controller/capacity"
 	"github.com/rouse-vm/rouse/controller/history"
 	"github.com/rouse-vm/rouse/controller/journal"
+	"github.com/rouse-vm/rouse/controller/network"
 	"github.com/rouse-vm/rouse/controller/spec"
 	"github.com/rouse-vm/rouse/controller/store"
 	"github.com/rouse-vm/rouse/controller/workspace"
@@ -50,9 +51,11 @@ type Config struct {
 	Images Images
 	// Deadlines is run by the Controller, from New to Shutdown.
 	Deadlines Deadlines
-	Capacity  api.Resources
-	Cores     int
-	PortURL   func(ref string, port uint16) string
+	// Egress is the guests' way out, if they have one.
+	Egress   network.Daemon
+	Capacity api.Resources
+	Cores    int
+	PortURL  func(ref string, port uint16) string
 	// Domain is the name under which PortURL puts ports.
 	Domain string
 	// AdminToken may do everything. If it is empty, nothing may.
@@ -82,6 +85,7 @@ type node struct {
 	deadlines Deadlines
 	driver    Driver
 	journal   *journal.Store
+	network   *network.Link
 	metrics   *metrics
 	log       *slog.Logger
 	// serving ends when Shutdown begins.
@@ -135,10 +139,10 @@ func New(ctx context.Context, config Config) (*Controller, error) {
 	c := &Controller{
 		node: &node{
 			db: db, ledger: capacity.NewLedger(config.Capacity), deadlines: config.Deadlines,
-			driver: config.Driver, log: config.Logger,
+			driver: config.Driver, network: network.NewLink(config.Egress, config.Logger), log: config.Logger,
 		},
-		config: config, limits: spec.Node{Cores: config.Cores, Subnet: subnet},
-		sandboxes: newRegistry(), addresses: capacity.NewAddresses(subnet), pressure: make(chan struct{}, 1),
+		config: config, limits: spec.Node{Cores: config.Cores, Subnet: subnet, NoEgress: config.Egress.Socket == ""},
+		sandboxes: newRegistry(), pressure: make(chan struct{}, 1),
 	}
 	c.serving, c.stopServing = context.WithCancel(context.Background())
 	c.operations = newOperations(c.node)
@@ -183,6 +187,9 @@ func (c *Controller) open(ctx context.Context) (err error) {
 	if c.keys, err = access.Open(c.db, c.config.AdminToken); err != nil {
 		return err
 	}
+	if err := c.openAddresses(); err != nil {
+		return err
+	}
 	c.machines = &machines{node: c.node, operations: c.operations, secrets: courier{c.vault, &c.changing}}
 	c.metrics = newMetrics(c.config.Metrics, c.node, c.sandboxes, c.config.Capacity)
 	return nil
@@ -192,7 +199,7 @@ func (c *Controller) open(ctx context.Context) (err error) {
 func (c *Controller) Info(context.Context) api.Info {
 	return api.Info{
 		Version: c.config.Version, Runtime: c.driver.Runtime(), Cores: c.config.Cores,
-		Capacity: c.config.Capacity, Reserved: c.ledger.Reserved(), RedisUp: c.deadlines.Up(),
+		Capacity: c.config.Capacity, Reserved: c.ledger.Reserved(), RedisUp: c.deadlines.Up(), Egress: c.network.Status(),
 	}
 }
 

@@ -46,7 +46,7 @@ func (c *Controller) draft(request api.CreateRequest) (rec record, err error) {
 	image, imageErr := c.images.Get(rec.Spec.Image)
 	_, secretsErr := c.vault.Stamps(rec.Spec.Secrets)
 	rec.Name, rec.Image = request.Name, pinnedImage{image.Digest, image.Config}
-	return rec, cmp.Or(c.checkName(rec.Name), c.checkPolicy(&rec.Spec), c.checkPorts("", nil, rec.Spec.Ports), imageErr, secretsErr)
+	return rec, cmp.Or(c.checkName(rec.Name), c.checkPolicy(&rec.Spec), c.checkDomainGate(rec.Spec.NetworkPolicy), c.checkPorts("", nil, rec.Spec.Ports), imageErr, secretsErr)
 }
 
 func (c *Controller) checkName(name string) error {
@@ -65,10 +65,13 @@ func (c *Controller) enrol(rec record, kind api.OperationKind) (op *operation, e
 	if err := c.ledger.Reserve(rec.ID, rec.Spec.Size()); err != nil {
 		return nil, err
 	}
-	if rec.Address, err = c.addresses.Take(); err != nil {
+	cursor, err := c.addresses.Take()
+	if err != nil {
 		c.ledger.Release(rec.ID)
 		return nil, err
 	}
+	rec.Address = cursor.Last
+	c.db.Write(addressCursors.Put(addressCursorKey, cursor))
 	if err := c.publish(rec.ID, rec.Spec.Ports); err != nil {
 		c.addresses.Release(rec.Address)
 		c.ledger.Release(rec.ID)
@@ -82,6 +85,7 @@ func (c *Controller) enrol(rec record, kind api.OperationKind) (op *operation, e
 	sb := &sandbox{node: c.node, id: rec.ID, rec: rec}
 	op = c.operations.beginLocked(sb, kind, "")
 	sb.tellLocked(api.Event{Kind: api.EventStatus, Status: creating})
+	c.publishLocked(sb)
 	c.sandboxes.put(sb, "", rec.Name)
 	c.sandboxes.putDomains(sb, nil, rec.Spec.Ports)
 	return op, nil

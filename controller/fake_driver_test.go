@@ -266,6 +266,8 @@ func (i *fakeInstance) Err() (err error) {
 
 func (i *fakeInstance) Done() <-chan struct{} { return i.done }
 
+func (*fakeInstance) NIC() string { return "" }
+
 func (*fakeInstance) Usage() (controller.Usage, error) { return controller.Usage{CPUSeconds: 1}, nil }
 
 func (i *fakeInstance) Stop() error {

@@ -36,6 +36,7 @@ func (sb *sandbox) attachLocked(instance Instance) *run {
 func (sb *sandbox) detachLocked() {
 	if sb.run != nil {
 		sb.deadlines.Disarm(sb.id)
+		sb.network.Park(sb.id)
 	}
 	sb.run, sb.open, sb.rec.Up = nil, false, false
 }

@@ -54,6 +54,7 @@ func (m *machines) start(ctx context.Context, sb *sandbox, rec *record) (Instanc
 	if err != nil {
 		return nil, started, err
 	}
+	m.network.Attach(ctx, sb.id, instance.NIC(), started.Depth == api.DepthWarm)
 	booted, err := resume(ctx, instance.Guest(), rec)
 	if err == nil && !booted {
 		sb.endProcesses()

@@ -37,7 +37,7 @@ func newMetrics(registerer prometheus.Registerer, n *node, sandboxes *registry, 
 	gauge("rouse_reserved_cpus", "vCPUs that sandboxes have reserved.", func() int64 { return int64(n.ledger.Reserved().CPUs) })
 	gauge("rouse_reserved_memory_bytes", "Memory that sandboxes have reserved.", func() int64 { return int64(n.ledger.Reserved().Memory) })
 	if registerer != nil {
-		registerer.MustRegister(census{sandboxes, prometheus.NewDesc("rouse_sandboxes", "Sandboxes, by status.", []string{"status"}, nil)})
+		registerer.MustRegister(n.network, census{sandboxes, prometheus.NewDesc("rouse_sandboxes", "Sandboxes, by status.", []string{"status"}, nil)})
 	}
 	return m
 }

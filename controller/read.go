@@ -42,7 +42,7 @@ func (c *Controller) viewLocked(sb *sandbox) api.Sandbox {
 		Command: append([]string{}, s.Main(rec.Image.Config).Args...), Env: s.Env, Labels: s.Labels,
 		CPUs: s.CPUs, Memory: s.Memory, Ports: append([]api.Port{}, s.Ports...),
 		IdleTTL: s.IdleTTL, IdleDeadline: sb.idleDeadlineLocked().UTC(), TTL: s.TTL, ExpiresAt: rec.expiresAt(),
-		Secrets: s.Secrets, SecretsStale: sb.staleLocked(), Network: s.Network, NetworkPolicy: s.NetworkPolicy,
+		Secrets: s.Secrets, SecretsStale: sb.staleLocked(), Network: s.Network, NetworkPolicy: s.NetworkPolicy, NetworkNotices: c.networkView(rec).Notices,
 		Hooks: s.Hooks, SnapshotSchedule: s.Schedule, HasMemory: rec.HasMemory, LastWake: rec.LastWake,
 		CreatedAt: rec.CreatedAt, UpdatedAt: rec.UpdatedAt,
 	}

@@ -88,7 +88,7 @@ func (r *record) offspring(name string) record {
 func (r *record) ref() string { return cmp.Or(r.Name, r.ID) }
 
 func (r *record) machine() Machine {
-	return Machine{Key: r.Disk, ImageDigest: r.Image.Digest, CPUs: r.Spec.CPUs, Memory: r.Spec.Memory}
+	return Machine{Key: r.Disk, ImageDigest: r.Image.Digest, CPUs: r.Spec.CPUs, Memory: r.Spec.Memory, NIC: r.Spec.Network != api.NetworkNone}
 }
 
 // identity has the ID as the host name, so that a rename cannot make it wrong.

@@ -53,7 +53,10 @@ func (c *Controller) recoverAll(ctx context.Context) error {
 	boot := cmp.Or(c.config.HostBoot, kernelBootID())
 	var group errgroup.Group
 	group.SetLimit(maxRecoveries)
-	for _, sb := range c.enlist(stored) {
+	live, recovered := c.enlist(stored), make(chan struct{})
+	defer close(recovered)
+	c.network.Start(c.holdPeer(recovered))
+	for _, sb := range live {
 		state := found[sb.rec.Disk]
 		group.Go(func() error { c.recoverSandbox(ctx, sb, state, boot != lastBoot); return nil })
 	}
@@ -84,6 +87,7 @@ func (c *Controller) enlist(stored []record) (live []*sandbox) {
 		c.sandboxes.put(sb, "", sb.rec.Name)
 		c.sandboxes.putDomains(sb, nil, sb.rec.Spec.Ports)
 		c.addresses.Adopt(sb.rec.Address)
+		c.publishLocked(sb)
 		if scheduled := slices.DeleteFunc(c.snapshots.of(sb.id), func(s snapshot) bool { return !s.Scheduled }); len(scheduled) > 0 {
 			sb.nextSnapshot = scheduled[len(scheduled)-1].CreatedAt.Add(time.Duration(sb.rec.Spec.Schedule.Every))
 		}
@@ -150,6 +154,7 @@ func (c *Controller) stopUnfinished(ctx context.Context, sb *sandbox, state *Rec
 // adopt puts a guest that outlived the last process back in service.
 func (c *Controller) adopt(ctx context.Context, sb *sandbox, instance Instance) error {
 	rec, g := sb.record(), instance.Guest()
+	c.network.Attach(ctx, sb.id, instance.NIC(), false)
 	booted, err := resume(ctx, g, &rec)
 	// A cold boot may have been cut at any step, and is then done again. If the
 	// secrets have changed since, there is no telling which it has.

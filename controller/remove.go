@@ -56,6 +56,8 @@ func (c *Controller) erase(ctx context.Context, sb *sandbox) (snapshots int, err
 func (c *Controller) terminateLocked(sb *sandbox, why string) error {
 	rec := &sb.rec
 	rec.Reason, rec.Removing, rec.HasMemory, rec.Delivered, rec.HostKey.Seed = why, false, false, nil, nil
+	c.network.Remove(sb.id)
+	c.addresses.Claim(sb.id, nil)
 	c.addresses.Release(rec.Address)
 	_ = c.publish(sb.id, nil) // only a new address can fail
 	return sb.moveLocked(terminated, why)

@@ -49,6 +49,7 @@ func (c *Controller) parkForShutdown(ctx context.Context, sb *sandbox) error {
 }
 
 func (c *Controller) close() error {
+	c.network.Close()
 	c.operations.close()
 	if c.journal != nil {
 		c.journal.Close()

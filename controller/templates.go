@@ -2,13 +2,20 @@ package controller
 
 import (
 	"context"
+	"errors"
 
 	"github.com/rouse-vm/rouse/api"
 )
 
 // PutTemplate creates or replaces a template. Sandboxes made from it stay as they are.
 func (c *Controller) PutTemplate(ctx context.Context, template api.Template) (api.Template, error) {
-	return template, c.change(ctx, func() error { return c.templates.Put(template) })
+	return template, c.change(ctx, func() error {
+		err := c.templates.Put(template)
+		if err == nil {
+			c.claimForTemplate(template.Name, template.NetworkPolicy)
+		}
+		return err
+	})
 }
 
 // Template reads a template.
@@ -21,7 +28,10 @@ func (c *Controller) Templates(context.Context) ([]api.Template, error) { return
 
 // RemoveTemplate deletes a template.
 func (c *Controller) RemoveTemplate(ctx context.Context, name string) error {
-	return c.change(ctx, func() error { return c.templates.Remove(name) })
+	return c.change(ctx, func() error {
+		c.claimForTemplate(name, nil)
+		return c.templates.Remove(name)
+	})
 }
 
 // Policy reads the workspace policy.
@@ -30,11 +40,12 @@ func (c *Controller) Policy(context.Context) (api.Policy, error) { return c.temp
 // SetPolicy replaces the workspace policy. Its ceilings hold for what is asked for
 // from now on, and its gates also for the streams that are open.
 func (c *Controller) SetPolicy(ctx context.Context, policy api.Policy) (api.Policy, error) {
-	return policy, c.change(ctx, func() error {
+	err := c.change(ctx, func() error {
 		err := c.templates.SetPolicy(policy)
 		if err == nil {
 			c.setGates(policy.Gates)
 		}
 		return err
 	})
+	return policy, errors.Join(err, c.republishDomainRules(ctx))
 }

@@ -46,6 +46,9 @@ func (c *Controller) Update(ctx context.Context, ref string, request api.UpdateR
 		next.Spec.Image = sb.rec.Spec.Image
 		sb.rec.Name, sb.rec.Spec, sb.rec.UpdatedAt = next.Name, next.Spec, time.Now().UTC()
 		sb.tellLocked(api.Event{Kind: api.EventUpdated, Message: "changed " + namedFields(request)})
+		if request.Name != nil {
+			c.publishLocked(sb)
+		}
 		c.checkSecretsLocked(sb)
 		sb.armLocked()
 		view = c.viewLocked(sb)

@@ -39,6 +39,10 @@ func TestAPIDoesWhatItsDocumentSays(t *testing.T) {
 		t.Errorf("after the update: %+v", changed)
 	}
 	c.call(ok, "GET "+web+"/stats", "")
+	c.call(ok, "PUT "+web+"/network", `{"allow_out": ["10.88.9.9"], "notices": ["ignored"]}`)
+	for _, path := range []string{"/network", "/network/log", "/network/check?target=db.internal:5432"} {
+		c.call(ok, "GET "+web+path, "")
+	}
 	c.call(ok, "POST "+web+"/exec", `{"command": ["echo", "hi"]}`)
 	c.call(ok, "GET "+web+"/processes", "")
 	c.call(ok, "GET "+web+"/files?path=/etc", "")

@@ -49,10 +49,10 @@ func TestALedgerIsTheSumOfItsHolders(t *testing.T) {
 }
 
 func TestAddressesGoRoundTheSubnetAndSkipItsOwn(t *testing.T) {
-	pool := capacity.NewAddresses(netip.MustParsePrefix("10.0.0.0/29"))
+	pool := capacity.NewAddresses(netip.MustParsePrefix("10.0.0.0/29"), capacity.Cursor{Last: netip.MustParseAddr("10.0.0.3")})
 	take := func(want string) {
 		t.Helper()
-		if got, err := pool.Take(); err != nil || got.String() != want {
+		if got, err := pool.Take(); err != nil || got.Last.String() != want {
 			t.Fatalf("got %v, %v, want %s", got, err, want)
 		}
 	}
@@ -67,4 +67,35 @@ func TestAddressesGoRoundTheSubnetAndSkipItsOwn(t *testing.T) {
 	}
 	pool.Release(netip.MustParseAddr("10.0.0.4"))
 	take("10.0.0.4")
+}
+
+func TestAnAddressIsNotReusedWhileAPolicyNamesItNarrowly(t *testing.T) {
+	subnet := netip.MustParsePrefix("10.0.0.0/23")
+	blocks := func(texts ...string) (list []netip.Prefix) {
+		for _, text := range texts {
+			list = append(list, netip.MustParsePrefix(text))
+		}
+		return list
+	}
+	pool := capacity.NewAddresses(subnet, capacity.Cursor{Last: netip.MustParseAddr("10.0.1.253")})
+	take := func(want string) capacity.Cursor {
+		t.Helper()
+		got, err := pool.Take()
+		if err != nil || got.Last.String() != want {
+			t.Fatalf("got %v, %v, want %s", got, err, want)
+		}
+		return got
+	}
+	pool.Claim("a", blocks("10.0.1.254/32", "10.0.0.2/32", "10.0.0.4/30", "10.0.0.0/24"))
+	pool.Claim("b", blocks("10.0.0.9/32", "10.0.0.10/32"))
+	pool.Claim("c", blocks("10.0.0.9/32"))
+	take("10.0.1.254") // nobody has had it
+	take("10.0.0.3")
+	cursor := take("10.0.0.8")
+	pool.Claim("b", nil)
+	take("10.0.0.10")
+
+	pool = capacity.NewAddresses(subnet, cursor)
+	pool.Claim("c", blocks("10.0.0.9/32"))
+	take("10.0.0.10")
 }

@@ -67,6 +67,7 @@ func New(config Config) http.Handler {
 		s.registerOperations,
 		s.registerProcesses,
 		s.registerFiles,
+		s.registerNetwork,
 		s.registerImages,
 		s.registerWorkspace,
 	} {

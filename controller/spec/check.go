@@ -23,6 +23,8 @@ const (
 type Node struct {
 	Cores  int
 	Subnet netip.Prefix
+	// NoEgress says that it has no egress daemon.
+	NoEgress bool
 }
 
 // Resolve checks own settings, and merges them with a template's.
@@ -40,7 +42,7 @@ func (n Node) Resolve(template api.Template, own api.Settings) (Spec, error) {
 		s.checkChangeable(),
 	)
 	if err == nil {
-		s.NetworkPolicy, err = n.checkNetwork(s.Network, s.NetworkPolicy)
+		s.NetworkPolicy, err = n.CheckNetwork(s.Network, s.NetworkPolicy)
 	}
 	return s, err
 }
@@ -90,7 +92,8 @@ func checkPeriod(field string, period api.Duration) error {
 	return nil
 }
 
-func (n Node) checkNetwork(mode api.NetworkMode, doc api.NetworkPolicy) (api.NetworkPolicy, error) {
+// CheckNetwork checks a network policy, and returns it in normal spelling.
+func (n Node) CheckNetwork(mode api.NetworkMode, doc api.NetworkPolicy) (api.NetworkPolicy, error) {
 	if mode != api.NetworkByPolicy && mode != api.NetworkNone {
 		return doc, api.Invalid("network", "is %.64q; it must be %s or %s", mode, api.NetworkByPolicy, api.NetworkNone)
 	}
@@ -98,18 +101,18 @@ func (n Node) checkNetwork(mode api.NetworkMode, doc api.NetworkPolicy) (api.Net
 	switch {
 	case err != nil:
 		return doc, err
-	case len(doc.AllowOutDomains) > 0:
+	case mode == api.NetworkNone && (doc.HasDomainRules() || len(doc.AllowOut)+len(doc.DenyOut)+len(doc.AllowIn) > 0):
+		return doc, api.Invalid("network_policy", "has rules, but network is %s: drop them, or make the sandbox with network %s", mode, api.NetworkByPolicy)
+	case n.NoEgress && len(doc.AllowOutDomains) > 0:
 		return doc, noEgress("allow_out_domains")
-	case len(doc.DenyOutDomains) > 0:
+	case n.NoEgress && len(doc.DenyOutDomains) > 0:
 		return doc, noEgress("deny_out_domains")
-	case mode == api.NetworkNone && len(doc.AllowOut)+len(doc.DenyOut)+len(doc.AllowIn) > 0:
-		return doc, api.Invalid("network_policy", "has rules, but network is %s: drop them or use network %s", mode, api.NetworkByPolicy)
 	}
 	return doc, nil
 }
 
 func noEgress(list string) error {
-	return fieldError(api.CodeEgressNotPermitted, "network_policy."+list, "domain rules need an egress daemon, and this node has none")
+	return fieldError(api.CodeEgressNotPermitted, "network_policy."+list, "domain rules need the egress daemon, and roused runs with --no-egress")
 }
 
 func fieldError(code api.Code, field, format string, args ...any) error {

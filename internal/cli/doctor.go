@@ -118,7 +118,7 @@ func serverFindings(address string, info api.Info) []finding {
 	if info.Reserved.CPUs >= info.Capacity.CPUs || info.Reserved.Memory >= info.Capacity.Memory {
 		capacity.Status, capacity.Fix = verdictWarning, "park or remove sandboxes, or raise roused's --capacity-cpus and --capacity-memory"
 	}
-	return []finding{server, runtime, redis, capacity}
+	return []finding{server, runtime, redis, egressFinding(info.Egress), capacity}
 }
 
 func (a *app) printFindings(findings []finding) error {

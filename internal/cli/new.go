@@ -86,11 +86,11 @@ func (f *newFlags) add(cmd *cobra.Command) {
 func (a *app) create(ctx context.Context, client *api.Client, f newFlags) (api.Operation, error) {
 	var file *specfile.File
 	if f.policyFile != "" {
-		policy, read, err := readSpec[api.NetworkPolicy](ctx, a, f.policyFile)
+		network, read, err := readSpec[api.Network](ctx, a, f.policyFile)
 		if err != nil {
 			return api.Operation{}, err
 		}
-		f.request.NetworkPolicy, file = &policy, read
+		f.request.NetworkPolicy, file = &network.NetworkPolicy, read
 	}
 	if err := f.applyAutomation(ctx, client); err != nil {
 		return api.Operation{}, err
@@ -131,6 +131,7 @@ func valueOr[T any](setting *T) T {
 
 // printCreated prints a sandbox that new or a restore has made.
 func (a *app) printCreated(verb string, sandbox api.Sandbox) error {
+	defer a.noteNetwork(sandbox.NetworkNotices)
 	defer a.noteExpiry(sandbox)
 	if err := printResult(a, sandbox, "%s %s", verb, nameAndID(sandbox)); err != nil || a.json {
 		return err

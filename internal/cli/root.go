@@ -32,7 +32,7 @@ func (a *app) commands() []commandGroup {
 		{"Sandboxes", []*cobra.Command{
 			a.newCommand(), a.listCommand(), a.getCommand(), a.setCommand(), a.renameCommand(), a.rmCommand(),
 			a.parkCommand(), a.wakeCommand(), a.forkCommand(), a.snapshotCommand(), a.upgradeCommand(),
-			a.portsCommand(), a.urlCommand(), a.eventsCommand(), a.statsCommand(), a.opCommand(),
+			a.portsCommand(), a.urlCommand(), a.networkCommand(), a.eventsCommand(), a.statsCommand(), a.opCommand(),
 		}},
 		{"Working inside a sandbox", []*cobra.Command{
 			a.execCommand(), a.shellCommand(), a.logsCommand(), a.processCommand(), a.cpCommand(), a.fileCommand(),

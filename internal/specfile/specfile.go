@@ -23,7 +23,7 @@ const (
 
 // Document is a kind of file.
 type Document interface {
-	api.Template | api.Policy | api.NetworkPolicy
+	api.Template | api.Policy | api.Network
 }
 
 // File remembers where each field of a document was written.
@@ -39,7 +39,7 @@ type File struct {
 func Read[T Document](name string, r io.Reader) (T, *File, error) {
 	var document, none T
 	file := &File{name: name, lines: map[string]int{}}
-	if reflect.TypeFor[T]() == reflect.TypeFor[api.NetworkPolicy]() {
+	if reflect.TypeFor[T]() == reflect.TypeFor[api.Network]() {
 		file.root = "network_policy."
 	}
 	text, err := file.readText(r)

@@ -182,7 +182,7 @@ func TestFilesPastALimitAreRefused(t *testing.T) {
 
 func TestTheServersRefusalIsPointedAtItsLine(t *testing.T) {
 	_, template, _ := read(sample)
-	_, network, _ := specfile.Read[api.NetworkPolicy]("n.yaml", strings.NewReader("allow_out:\n- 8.8.8.8\n- 10.0.0.0/8"))
+	_, network, _ := specfile.Read[api.Network]("n.yaml", strings.NewReader("allow_out:\n- 8.8.8.8\n- 10.0.0.0/8"))
 	for _, c := range []struct {
 		file        *specfile.File
 		field, want string

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/rouse-vm/rouse/internal/testbed/probe"
 )
 
 type app struct {
@@ -42,6 +44,7 @@ type app struct {
 //	/bytes?n=1024   that many zero bytes
 //	/fill?mib=16    fills more memory, and gives the SHA-256 of all that is filled
 //	/touch?mib=16   changes every page of that much of the filled memory
+//	/probe          sends bytes from inside the guest; see package probe
 //	/runs           how many requests have had each Run-Id header, as JSON
 func (a *app) routes() http.Handler {
 	mux := http.NewServeMux()
@@ -59,6 +62,7 @@ func (a *app) routes() http.Handler {
 	text("/fill", func(r *http.Request) string { a.fill(number(r, "mib")); return a.sum() })
 	text("/touch", func(r *http.Request) string { a.touch(number(r, "mib")); return "done" })
 	text("/runs", a.listRuns)
+	mux.Handle(probe.Path, new(probe.Handler))
 	mux.HandleFunc("/mirror", mirror)
 	mux.HandleFunc("/upgrade", upgrade)
 	mux.HandleFunc("/ticks", ticks)

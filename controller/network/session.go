@@ -1,0 +1,196 @@
+package network
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"net/rpc"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/rouse-vm/rouse/egress/control"
+)
+
+const (
+	redialPause  = 50 * time.Millisecond
+	pingInterval = 2 * time.Second
+	// firstWait is how long Start waits for the first session.
+	firstWait = 2 * time.Second
+)
+
+var (
+	errHung  = errors.New("no answer in " + hangLimit.String())
+	errEnded = errors.New("the egress daemon ended the session")
+)
+
+// Start keeps a session with the daemon until Close. Every sandbox must have been Put,
+// since the daemon is told to forget all others. hold wakes the peers of guests.
+func (l *Link) Start(hold control.Holder) {
+	if l.daemon.Socket == "" {
+		return
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	tried, done := make(chan struct{}), make(chan struct{})
+	l.stop = func() { cancel(); <-done }
+	go func() {
+		defer close(done)
+		l.run(ctx, hold, sync.OnceFunc(func() { close(tried) }))
+	}()
+	select {
+	case <-tried:
+	case <-time.After(firstWait):
+	}
+}
+
+// Close ends the session.
+func (l *Link) Close() { l.stop() }
+
+func (l *Link) run(ctx context.Context, hold control.Holder, tried func()) {
+	for reported := false; ; {
+		client, err := l.connect(ctx, hold)
+		tried()
+		if err == nil {
+			if reported {
+				l.log.Info("the egress daemon is back")
+			}
+			reported, err = false, l.serve(ctx, client)
+			l.mu.Lock()
+			l.client = nil
+			l.mu.Unlock()
+			client.Close()
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		if !reported {
+			l.log.Warn("guests have no network until the egress daemon is back", "error", err)
+			reported = true
+		}
+		if errors.Is(err, errHung) && l.daemon.Replace != nil {
+			l.daemon.Replace()
+		}
+		select {
+		case <-time.After(redialPause):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// connect starts a session, and tells the daemon everything.
+func (l *Link) connect(ctx context.Context, hold control.Holder) (*control.Client, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, hangLimit, errHung)
+	defer cancel()
+	client, err := control.Dial(ctx, l.daemon.Socket, hold)
+	if err != nil {
+		// A daemon that does not run has no connections, and the next will get all that is queued.
+		if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.finishLocked(len(l.queue), nil)
+		}
+		return nil, err
+	}
+
+	l.mu.Lock()
+	all, covered := make([]control.Sandbox, 0, len(l.entries)), len(l.queue)
+	for _, e := range l.entries {
+		all = append(all, e.Sandbox)
+	}
+	for _, j := range l.queue {
+		j.started = true
+	}
+	l.mu.Unlock()
+	if err := client.Replace(ctx, all); err != nil {
+		client.Close()
+		return nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.client = client
+	l.finishLocked(covered, nil)
+	return client, nil
+}
+
+// finishLocked ends the first jobs of the queue.
+func (l *Link) finishLocked(count int, err error) {
+	for _, j := range l.queue[:count] {
+		j.started, j.err = true, err
+		close(j.done)
+	}
+	clear(l.queue[:count])
+	l.queue, l.late = l.queue[count:], false
+}
+
+// serve works through the queue until the session fails. The job that it failed in stays queued.
+func (l *Link) serve(ctx context.Context, client *control.Client) error {
+	ping := time.NewTicker(pingInterval)
+	defer ping.Stop()
+	for {
+		if steps, sandbox := l.next(); steps != 0 {
+			err := l.tell(ctx, client, steps, sandbox)
+			if err != nil && !isRefusal(err) {
+				return err
+			}
+			l.mu.Lock()
+			l.finishLocked(1, err)
+			l.mu.Unlock()
+			continue
+		}
+		select {
+		case <-l.work:
+		case <-ping.C:
+			if _, err := ask(ctx, l, hangLimit, (*control.Client).Stats); err != nil {
+				return err
+			}
+		case <-client.Done():
+			return errEnded
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// next starts the first job, if there is one.
+func (l *Link) next() (step, control.Sandbox) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.queue) == 0 {
+		return 0, control.Sandbox{}
+	}
+	j := l.queue[0]
+	j.started = true
+	return j.steps, j.entry.Sandbox
+}
+
+func (l *Link) tell(ctx context.Context, client *control.Client, steps step, sandbox control.Sandbox) (err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, hangLimit, errHung)
+	defer cancel()
+	if steps&remove != 0 {
+		return client.Remove(ctx, sandbox.ID)
+	}
+	nic := sandbox.NIC
+	if sandbox.NIC = ""; steps&put != 0 {
+		if err = client.Put(ctx, sandbox); isRefusal(err) {
+			// It must not go on with an older policy.
+			l.log.Error("the egress daemon refuses a sandbox, which has no network", "sandbox", sandbox.ID, "error", err)
+			if removeErr := client.Remove(ctx, sandbox.ID); removeErr != nil {
+				return removeErr
+			}
+		}
+	}
+	if err == nil && steps&park != 0 {
+		err = client.Park(ctx, sandbox.ID)
+	}
+	if err == nil && steps&attach != 0 {
+		if err = client.Attach(ctx, sandbox.ID, nic); isRefusal(err) {
+			l.log.Warn("the egress daemon cannot reach a sandbox's NIC", "sandbox", sandbox.ID, "error", err)
+			return nil
+		}
+	}
+	return err
+}
+
+// isRefusal reports whether an error is the daemon's answer, so that the session is sound.
+func isRefusal(err error) bool { return errors.As(err, new(rpc.ServerError)) }
