@@ -14,7 +14,20 @@ import (
 // be complete cannot pass by skipping.
 func Setup(tb testing.TB) {
 	tb.Helper()
-	err := errors.Join(assets.Missing()...)
+	require(tb, errors.Join(assets.Missing()...))
+}
+
+// Programs is Setup for programs that only tests use, which `make test` installs.
+func Programs(tb testing.TB, names ...string) {
+	tb.Helper()
+	for _, name := range names {
+		_, err := assets.Program(name)
+		require(tb, err)
+	}
+}
+
+func require(tb testing.TB, err error) {
+	tb.Helper()
 	switch {
 	case err == nil:
 	case os.Getenv("ROUSE_REQUIRE_DEPS") == "1":
