@@ -67,7 +67,7 @@ func (c *Client) Remove(ctx context.Context, id string) error {
 }
 
 // Attach connects a sandbox to the VMM that listens at the path nic, unless it
-// already is, and tells the guest of the connections that it has lost.
+// already is. Call it at every wake.
 func (c *Client) Attach(ctx context.Context, id, nic string) error {
 	_, err := call[None](ctx, c, "Attach", Attachment{id, nic})
 	return err

@@ -114,6 +114,15 @@ func (r *Rules) byName(flow Flow) bool {
 }
 
 func (r *Rules) lookup(name string) Verdict {
+	// The host's resolvers may know the names of its private network.
+	if reversed, ok := strings.CutSuffix(name, ".in-addr.arpa"); ok {
+		if address, err := netip.ParseAddr(reversed); err == nil {
+			b := address.As4()
+			if block, ok := nonPublic(netip.AddrFrom4([4]byte{b[3], b[2], b[1], b[0]})); ok {
+				return Refusal(ReasonRefusedRange, block.String())
+			}
+		}
+	}
 	if !r.hasDomainRules() && len(r.allowPublic) > 0 {
 		return Verdict{Allow, ReasonAllowOut, r.allowPublic[0].entry}
 	}

@@ -1,0 +1,115 @@
+package nic
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"syscall"
+
+	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
+	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+	"gvisor.dev/gvisor/pkg/waiter"
+)
+
+// Request is a SYN from the guest that has had no answer yet.
+type Request struct {
+	Ends
+	pending *tcp.ForwarderRequest
+}
+
+func newRequest(r *tcp.ForwarderRequest) *Request {
+	id := r.ID()
+	return &Request{Ends{
+		netip.AddrPortFrom(toAddr(id.RemoteAddress), id.RemotePort),
+		netip.AddrPortFrom(toAddr(id.LocalAddress), id.LocalPort),
+	}, r}
+}
+
+// Refuse answers with a reset, unless the request has been answered.
+func (r *Request) Refuse() { r.complete(true) }
+
+func (r *Request) complete(reset bool) {
+	if r.pending != nil {
+		r.pending.Complete(reset)
+		r.pending = nil
+	}
+}
+
+// Accept completes the handshake.
+func (r *Request) Accept() (*Conn, error) {
+	defer r.complete(false)
+	queue := new(waiter.Queue)
+	endpoint, err := r.pending.CreateEndpoint(queue)
+	if err != nil {
+		return nil, errors.New(err.String())
+	}
+	return &Conn{gonet.NewTCPConn(queue, endpoint), endpoint, queue}, nil
+}
+
+// Dial connects to the guest's port from the address from. If nothing listens
+// there, the error is syscall.ECONNREFUSED.
+func (n *NIC) Dial(ctx context.Context, from netip.Addr, port uint16) (*Conn, error) {
+	s := n.stack()
+	if s == nil {
+		return nil, net.ErrClosed
+	}
+	queue := new(waiter.Queue)
+	endpoint, err := s.NewEndpoint(tcp.ProtocolNumber, ipv4.ProtocolNumber, queue)
+	if err != nil {
+		return nil, errors.New(err.String())
+	}
+	entry, settled := waiter.NewChannelEntry(waiter.WritableEvents)
+	queue.EventRegister(&entry)
+	defer queue.EventUnregister(&entry)
+	guest := n.handler.Address()
+	if err = endpoint.Bind(tcpip.FullAddress{NIC: card, Addr: fromAddr(from)}); err == nil {
+		err = endpoint.Connect(tcpip.FullAddress{NIC: card, Addr: fromAddr(guest), Port: port})
+	}
+	if _, started := err.(*tcpip.ErrConnectStarted); started {
+		select {
+		case <-settled:
+			err = endpoint.LastError()
+		case <-ctx.Done():
+			err = &tcpip.ErrTimeout{}
+		}
+	}
+	if err != nil {
+		endpoint.Close()
+		if _, refused := err.(*tcpip.ErrConnectionRefused); refused {
+			return nil, syscall.ECONNREFUSED
+		}
+		return nil, errors.New(err.String())
+	}
+	return &Conn{gonet.NewTCPConn(queue, endpoint), endpoint, queue}, nil
+}
+
+// Conn is a TCP connection with the guest.
+type Conn struct {
+	*gonet.TCPConn
+	endpoint tcpip.Endpoint
+	queue    *waiter.Queue
+}
+
+// Reset drops what is unsent, and resets the connection if it is still open.
+func (c *Conn) Reset() {
+	if !c.ended() {
+		c.endpoint.Abort()
+	}
+	c.endpoint.Close()
+}
+
+func (c *Conn) ended() bool { return c.endpoint.Readiness(waiter.EventHUp)&waiter.EventHUp != 0 }
+
+// Wait returns when both sides have closed and the guest has all that was
+// written, or when the connection is reset.
+func (c *Conn) Wait() {
+	entry, changed := waiter.NewChannelEntry(waiter.EventHUp)
+	c.queue.EventRegister(&entry)
+	defer c.queue.EventUnregister(&entry)
+	for !c.ended() {
+		<-changed
+	}
+}
