@@ -33,7 +33,7 @@ func (l lifeRig) wantOwnIdentities(boxes ...api.Sandbox) {
 }
 
 func TestNoTwoSandboxesShareRandomnessOrIdentity(t *testing.T) {
-	l := sharedLife(t)
+	l := ownLife(t, "--capacity-cpus", "9")
 	parent := l.app(api.Settings{})
 	snapshot := l.snapshot(parent.ID, "seed", true)
 	for name, makeEight := range map[string]func(lifeRig) []api.Sandbox{
@@ -51,7 +51,13 @@ func TestNoTwoSandboxesShareRandomnessOrIdentity(t *testing.T) {
 			return boxes
 		},
 	} {
-		l.step(name, func(l lifeRig) { l.wantOwnIdentities(append(makeEight(l), parent)...) })
+		l.step(name, func(l lifeRig) {
+			boxes := makeEight(l)
+			l.wantOwnIdentities(append(boxes, parent)...)
+			for _, box := range boxes {
+				l.remove(box.ID)
+			}
+		})
 	}
 }
 
@@ -121,10 +127,22 @@ func TestRequestsDuringAForkAreAnsweredOnceByTheParent(t *testing.T) {
 	}
 }
 
+func TestAForkLeavesOpenSessionsWithTheParent(t *testing.T) {
+	l := sharedLife(t)
+	parent := l.app(api.Settings{}).ID
+	session := startCLI(t, l.T, "exec", parent, "--", "sh", "-c", "echo begun; read word; echo heard $word")
+	session.expect("begun")
+	child := l.fork(parent, 1)[0].ID
+	l.Eventually("the child has ended its copy of the session", func() bool { return !strings.Contains(l.sh(child, "ps"), "read word") })
+	session.say("still\n")
+	session.expect("heard still")
+	session.finish(0)
+}
+
 // wantSoundDisk runs e2fsck on the disk of a sandbox that is parked without memory.
 func (l lifeRig) wantSoundDisk(ctx context.Context, id string) {
 	l.t.Helper()
-	// The journal is replayed first, as a mount would. 1 means that something was mended.
+	// The journal is replayed first, as a mount would.
 	const check = `PATH=$PATH:/sbin:/usr/sbin; cp --sparse=always "$0" "$1"; e2fsck -p -E journal_only "$1"; e2fsck -fn "$1"`
 	got := testbed.Capture(exec.CommandContext(ctx, "sh", "-c", check, filepath.Join(l.stateDir(id), "disk.raw"), filepath.Join(l.t.TempDir(), "disk")))
 	if got.Code != 0 {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"crypto/rand"
 	"os"
 	"path/filepath"
@@ -46,7 +47,7 @@ func TestHooksRunAtTheirPointsAndRequestsWaitForThem(t *testing.T) {
 func TestAHookThatFailsOrHangsIsAnEventAndStopsNothing(t *testing.T) {
 	l := sharedLife(t)
 	hangs := shellHook("echo waiting; sleep 4321 & sleep 4321")
-	hangs.Timeout = api.Duration(3 * time.Second)
+	hangs.Timeout = api.Duration(5 * time.Second)
 	id := l.app(api.Settings{Hooks: api.Hooks{
 		OnBoot: shellHook("seq 20000; echo no database >&2; exit 3"), BeforePark: hangs,
 		OnWake: &api.Hook{Command: []string{"/no/such/program"}}, OnFork: shellHook("sleep 1234 & echo started"),
@@ -58,7 +59,7 @@ func TestAHookThatFailsOrHangsIsAnEventAndStopsNothing(t *testing.T) {
 		t.Fatalf("got %+v", failures)
 	}
 	for i, want := range [][2]string{
-		{"on_boot hook exited with 3", "no database"}, {"before_park hook failed: it did not end within 3s", "waiting"}, {"on_wake hook", "/no/such/program"},
+		{"on_boot hook exited with 3", "no database"}, {"before_park hook failed: it did not end within 5s", "waiting"}, {"on_wake hook", "/no/such/program"},
 	} {
 		if got := failures[i]; !strings.Contains(got.Message, want[0]) || !strings.Contains(got.Message+got.Output, want[1]) || len(got.Output) > 16<<10 {
 			t.Errorf("got %+v, want %q", got, want)
@@ -82,6 +83,7 @@ func TestASecretIsOnlyEverInTheGuestsMemory(t *testing.T) {
 		return change
 	}
 	put(first, false)
+	t.Cleanup(func() { _ = l.Client.RemoveSecret(context.Background(), name) })
 	id := l.app(api.Settings{Secrets: []string{name}, Hooks: api.Hooks{OnBoot: shellHook("echo key=$" + name + "; false")}}).ID
 	has := func(ref, value string) {
 		t.Helper()

@@ -89,7 +89,12 @@ func TestAParkWithoutMemoryKeepsUnsyncedWritesAndEndsProcesses(t *testing.T) {
 func TestOneOperationRunsAtATimeAndARepeatDoesNothing(t *testing.T) {
 	l := sharedLife(t)
 	ctx := t.Context()
-	id := l.app(api.Settings{Hooks: api.Hooks{BeforePark: &api.Hook{Command: []string{"sleep", "600"}, Timeout: api.Duration(4 * time.Second)}}}).ID
+	// The park lasts until a session from before it lets the hook end.
+	hook := shellHook("until [ -e /tmp/go ]; do sleep 0.1; done")
+	hook.Timeout = api.Duration(testbed.Limit)
+	id := l.app(api.Settings{Hooks: api.Hooks{BeforePark: hook}}).ID
+	session := startCLI(t, l.T, "exec", id, "--", "sh", "-c", "echo begun; read word; touch /tmp/go")
+	session.expect("begun")
 	park, err := l.Client.Park(ctx, id, api.ParkRequest{}, "")
 	l.Check(err)
 	for name, err := range map[string]error{
@@ -104,6 +109,7 @@ func TestOneOperationRunsAtATimeAndARepeatDoesNothing(t *testing.T) {
 	if box := l.update(id, api.UpdateRequest{Hooks: &api.Hooks{}}); box.Status != api.StatusParking || box.OperationID != park.ID {
 		t.Errorf("a change during a park gave %+v", box)
 	}
+	session.say("go\n")
 	l.Done(park, nil)
 
 	l.want("a second park", l.Done(l.Client.Park(ctx, id, api.ParkRequest{NoMemory: true}, "")).ID, park.ID)

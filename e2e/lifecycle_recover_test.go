@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/internal/testbed"
 )
@@ -26,7 +28,9 @@ func TestSandboxesRecoverFromDamageAndCrashes(t *testing.T) {
 
 	for name, damage := range map[string]func(dir string) error{
 		"a truncated delta": func(dir string) error { return os.Truncate(filepath.Join(dir, "memory.delta"), 4096) },
-		"a missing base":    func(dir string) error { return os.Remove(filepath.Join(dir, "memory.base")) },
+		// The template shares that file, and so is damaged too.
+		"a truncated base": func(dir string) error { return os.Truncate(filepath.Join(dir, "memory.base"), 1<<20) },
+		"a missing base":   func(dir string) error { return os.Remove(filepath.Join(dir, "memory.base")) },
 	} {
 		l.step(name, func(l lifeRig) {
 			l.Park(id)
@@ -44,6 +48,31 @@ func TestSandboxesRecoverFromDamageAndCrashes(t *testing.T) {
 		l.sees(`^Reason: +its VM stopped`, "get "+l.AwaitStatus(id, api.StatusFailed).ID)
 		l.wantReserved(0)
 		l.fails(api.CodeWrongStatus, "FAILED", "park "+id)
+		bootsCold(l)
+	})
+
+	l.step("a kernel panic", func(l lifeRig) {
+		wantExit(l.t, l.T, 125, "", "exec", id, "--", "sh", "-c", "echo c > /proc/sysrq-trigger")
+		l.sees(`^Reason: .*panic`, "get "+l.AwaitStatus(id, api.StatusFailed).ID)
+		bootsCold(l)
+	})
+
+	l.step("copies that cannot be written", func(l lifeRig) {
+		snapshot := l.snapshot(id, "source", true)
+		// No file of the server's can now be as long as a disk.
+		var usual unix.Rlimit
+		l.Check(unix.Prlimit(l.PID(), unix.RLIMIT_FSIZE, nil, &usual))
+		l.Check(unix.Prlimit(l.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 1 << 30, Max: usual.Max}, nil))
+		for _, line := range []string{
+			"fork --count 2 " + id, "snapshot create " + id + " lost", "snapshot create " + id + " lost --with-memory", "snapshot restore " + snapshot.ID,
+		} {
+			wantExit(l.t, l.T, 1, "file too large", strings.Fields(line)...)
+		}
+		l.Check(unix.Prlimit(l.PID(), unix.RLIMIT_FSIZE, &usual, nil))
+		l.wantOnly(id)
+		l.answers(id, "/count", "2", "")
+		l.sees("(^Removed.*){3}", "rm --failed")
+		l.ParkCold(id)
 		bootsCold(l)
 	})
 
@@ -107,12 +136,24 @@ func TestSandboxesRecoverFromDamageAndCrashes(t *testing.T) {
 					l.remove(other)
 				}
 			}
-			l.wantReserved(box.Memory)
-			states, err := os.ReadDir(l.stateDir(""))
-			if vmms := l.VMMs(); err != nil || len(vmms) != 1 || len(states) != 1+len(l.snapshots(id)) {
-				l.t.Errorf("there are the VMMs %v and the states %v, %v", vmms, states, err)
-			}
+			l.wantOnly(id)
 		})
+	}
+}
+
+// wantOnly checks that a server with no warm cache has no VMM, reservation or
+// stored state but those of these running sandboxes.
+func (l lifeRig) wantOnly(ids ...string) {
+	l.t.Helper()
+	var reserved api.Size
+	stored := len(ids)
+	for _, id := range ids {
+		reserved, stored = reserved+l.Sandbox(id).Memory, stored+len(l.snapshots(id))
+	}
+	l.wantReserved(reserved)
+	states, err := os.ReadDir(l.stateDir(""))
+	if vmms := l.VMMs(); err != nil || len(vmms) != len(ids) || len(states) != stored {
+		l.t.Errorf("beside %s there are the VMMs %v and the states %v, %v", ids, vmms, states, err)
 	}
 }
 
