@@ -1,13 +1,13 @@
-// Package caddymodule adapts the router to Caddy: the handler module, its
-// Caddyfile directive, and the Caddy that roused embeds.
 package caddymodule
 
 import (
-	"errors"
 	"net/http"
+	"net/netip"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/rouse-vm/rouse/ingress"
 )
 
 func init() { caddy.RegisterModule(Handler{}) }
@@ -28,20 +28,27 @@ func (Handler) CaddyModule() caddy.ModuleInfo {
 }
 
 // Provision implements caddy.Provisioner.
-func (h *Handler) Provision(ctx caddy.Context) error {
-	front := running.Load()
-	if front == nil {
-		return errors.New("the rouse handler runs only inside roused")
-	}
-	h.router = front.router
+func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if server, ok := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server); ok {
-		front.watch(server)
+		server.RegisterConnContext(rememberConn)
+		if h.AllHeaders {
+			BeforeServing(server, saveHeaders)
+		}
+		if in := host.Load(); in != nil {
+			in.Watch(server)
+		}
 	}
-	return nil
+	h.router, err = routerOf(ctx)
+	return err
 }
 
 // ServeHTTP implements caddyhttp.MiddlewareHandler.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Handler) error {
+	// Early data can be replayed, and a request is to run once. Clients then send it again.
+	if r.TLS != nil && !r.TLS.HandshakeComplete {
+		w.WriteHeader(http.StatusTooEarly)
+		return nil
+	}
 	if h.AllHeaders {
 		restoreHeaders(r)
 	}
@@ -49,8 +56,18 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.
 	if header := w.Header(); header.Get("Server") == caddyhttp.ServerHeader {
 		delete(header, "Server")
 	}
-	h.router.ServeHTTP(w, r)
+	h.router.ServeHTTP(keepHalfClose(w, r), asCalled(r))
 	return nil
+}
+
+// asCalled goes by Caddy's own trusted_proxies.
+func asCalled(r *http.Request) *http.Request {
+	if trusted, _ := caddyhttp.GetVar(r.Context(), caddyhttp.TrustedProxyVarKey).(bool); !trusted {
+		return r
+	}
+	text, _ := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
+	caller, _ := netip.ParseAddr(text)
+	return ingress.AsCalled(r, caller)
 }
 
 var (

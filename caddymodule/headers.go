@@ -12,22 +12,28 @@ import (
 // saved in front of Caddy. The context is the only way through it.
 type savedHeadersKey struct{}
 
-func saveHeaders(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var saved http.Header
-		for name, values := range r.Header {
-			if strings.ContainsAny(name, "_.") {
-				if saved == nil {
-					saved = http.Header{}
-				}
-				saved[name] = values
+func saveHeaders(server *http.Server) {
+	if _, saved := server.Handler.(headerSaver); !saved {
+		server.Handler = headerSaver{server.Handler}
+	}
+}
+
+type headerSaver struct{ next http.Handler }
+
+func (s headerSaver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var saved http.Header
+	for name, values := range r.Header {
+		if strings.ContainsAny(name, "_.") {
+			if saved == nil {
+				saved = http.Header{}
 			}
+			saved[name] = values
 		}
-		if saved != nil {
-			r = r.WithContext(context.WithValue(r.Context(), savedHeadersKey{}, saved))
-		}
-		next.ServeHTTP(w, r)
-	})
+	}
+	if saved != nil {
+		r = r.WithContext(context.WithValue(r.Context(), savedHeadersKey{}, saved))
+	}
+	s.next.ServeHTTP(w, r)
 }
 
 func restoreHeaders(r *http.Request) {

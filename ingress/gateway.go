@@ -73,6 +73,5 @@ func (g *Gateway) Serves(host string) bool { return g.APIHost.names(host) || g.R
 
 // names reports whether a request's Host is the domain itself.
 func (d Domain) names(host string) bool {
-	host, _, _ = strings.Cut(host, ":")
-	return d != "" && strings.EqualFold(strings.TrimSuffix(host, "."), string(d))
+	return d != "" && hostName(host) == string(d)
 }

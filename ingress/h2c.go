@@ -41,7 +41,7 @@ func forwardH2C(w http.ResponseWriter, r *request, pool *pool) error {
 		response.Header.Set("Content-Length", "0")
 	}
 	sendHead(w, r, response)
-	return sendBody(w, response, func() {
+	return sendBody(w, r, response, func() {
 		// A gRPC error with no body has to stay a single frame.
 		if response.ContentLength != 0 || r.ProtoMajor == 1 {
 			flush(w)

@@ -62,14 +62,17 @@ func forwardHTTP1(w http.ResponseWriter, r *request, pool *pool) error {
 	// delayed, and a response that came whole leaves in one write.
 	flushed := false
 	c.beforeWait = func() { flush(w); flushed = true }
-	err = sendBody(w, response, func() {})
+	err = sendBody(w, r, response, func() {})
 	c.beforeWait = nil
+	if err != nil {
+		return err
+	}
 	// Beyond HTTP/1 a head with no body stays one frame, as a gRPC error must.
 	if flushed || !body.wasRead() && r.ProtoMajor == 1 {
 		flush(w)
 	}
-	reusable = err == nil && !response.Close && body.wasSent() && unwatch()
-	return err
+	reusable = !response.Close && body.wasSent() && unwatch()
+	return nil
 }
 
 func sendRequest(c *conn, r *request) error {

@@ -51,12 +51,16 @@ func sendHead(w http.ResponseWriter, r *request, response *http.Response) {
 }
 
 // sendBody passes on the body and trailer. beforeRead is the chance to flush.
-func sendBody(w http.ResponseWriter, response *http.Response, beforeRead func()) error {
+func sendBody(w http.ResponseWriter, r *request, response *http.Response, beforeRead func()) error {
 	buffer := buffers.Get().(*[bufferSize]byte)
 	defer buffers.Put(buffer)
 	for {
 		beforeRead()
 		n, readErr := response.Body.Read(buffer[:])
+		// One more write would give a caller that was cut off a new deadline.
+		if r.Context().Err() != nil {
+			return errCut
+		}
 		if n > 0 {
 			if _, err := w.Write(buffer[:n]); err != nil {
 				return errCut

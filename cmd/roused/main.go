@@ -29,7 +29,10 @@ func main() {
 		Short:   "Serve sandboxes' ports, park idle sandboxes, and wake them on request",
 		Version: version.String(),
 		Args:    cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
+		RunE: func(command *cobra.Command, _ []string) error {
+			if err := daemon.ReadConfig(command.Flags()); err != nil {
+				return err
+			}
 			return daemon.Run(ctx, options, slog.New(slog.NewTextHandler(os.Stderr, nil)))
 		},
 		SilenceErrors: true, SilenceUsage: true,

@@ -18,7 +18,6 @@ import (
 	"github.com/redis/go-redis/v9"
 	redislog "github.com/redis/go-redis/v9/logging"
 
-	"github.com/rouse-vm/rouse/caddymodule"
 	"github.com/rouse-vm/rouse/controller"
 	"github.com/rouse-vm/rouse/controller/rest"
 	"github.com/rouse-vm/rouse/ignite"
@@ -72,7 +71,7 @@ func Run(ctx context.Context, options Options, log *slog.Logger) (err error) {
 		return err
 	}
 	defer apiListener.Close()
-	if err := d.site.reserve(options.Listen); err != nil {
+	if err := d.site.reserve(options); err != nil {
 		return err
 	}
 
@@ -111,7 +110,10 @@ func Run(ctx context.Context, options Options, log *slog.Logger) (err error) {
 	return d.serve(ctx, control, apiListener)
 }
 
-func (d *daemon) newDriver(ctx context.Context, images *image.Store) (*ignite.Driver, error) {
+func (d *daemon) newDriver(ctx context.Context, images *image.Store) (controller.Driver, error) {
+	if d.Driver != nil {
+		return d.Driver, nil
+	}
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -134,7 +136,10 @@ func (d *daemon) serve(ctx context.Context, control *controller.Controller, apiL
 	tunnels := tunnel.New(tunnel.Config{
 		Backend: localBackend{control}, Keys: control.Keys(), PortWait: time.Duration(d.PortWait), Metrics: d.registry, Logger: d.log,
 	})
-	front, err := caddymodule.Start(d.site.caddy, d.dir.Join("caddy"), router.WithTunnels(tunnels), d.log)
+	restAPI := rest.New(rest.Config{
+		Controller: control, Keys: control.Keys(), Tunnels: tunnels.Serve, Metrics: d.registry, Version: version.String(), Logger: d.log,
+	})
+	front, err := d.startFront(router.WithTunnels(tunnels), restAPI, router.Serves)
 	if err != nil {
 		return errors.Join(err, park(ctx, control))
 	}
@@ -149,9 +154,7 @@ func (d *daemon) serve(ctx context.Context, control *controller.Controller, apiL
 
 	// The API starts last and stops first, so /healthz answers only while all is up.
 	server := &http.Server{
-		Handler: rest.New(rest.Config{
-			Controller: control, Keys: control.Keys(), Tunnels: tunnels.Serve, Metrics: d.registry, Version: version.String(), Logger: d.log,
-		}),
+		Handler:           restAPI,
 		ReadHeaderTimeout: time.Minute, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 256 << 10,
 		ErrorLog: slog.NewLogLogger(d.log.Handler(), slog.LevelWarn),
 	}

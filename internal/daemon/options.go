@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/controller"
 	"github.com/rouse-vm/rouse/ingress"
 	"github.com/rouse-vm/rouse/internal/assets"
 	"github.com/rouse-vm/rouse/internal/locate"
@@ -36,6 +37,11 @@ type Options struct {
 	WarmCache         api.Size
 	Capacity          api.Resources
 	PortWait          api.Duration
+	SiteOptions
+
+	// Driver, which no flag sets, replaces the runtime. It lets a benchmark time the
+	// router without a guest.
+	Driver controller.Driver
 }
 
 // Register declares the flags, with their defaults.
@@ -45,6 +51,7 @@ func (o *Options) Register(flags *pflag.FlagSet) {
 	o.PortWait = api.Duration(ingress.DefaultPortWait)
 
 	flags.SortFlags = false
+	flags.String(configFlag, "", "read flags that are not given from this YAML or JSON `FILE`")
 	flags.StringVar(&o.Data, "data", locate.DefaultDataDir(), "keep all state in this `DIR`")
 	flags.StringVar(&o.Listen, "listen", "127.0.0.1:8080", "serve sandboxes' ports at this `HOST:PORT`")
 	flags.StringVar(&o.API, "api", "127.0.0.1:7070", "serve the REST API at this `HOST:PORT`")
@@ -58,6 +65,7 @@ func (o *Options) Register(flags *pflag.FlagSet) {
 	flags.IntVar(&o.Capacity.CPUs, "capacity-cpus", cpusPerCore*runtime.NumCPU(), "running sandboxes may reserve `N` vCPUs in all")
 	flags.Var(&o.Capacity.Memory, "capacity-memory", "memory that running sandboxes may reserve in all")
 	flags.Var(&o.PortWait, "port-wait", "how long a request waits for its port to listen")
+	o.registerSite(flags)
 }
 
 func hostMemory() api.Size {

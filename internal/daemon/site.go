@@ -6,18 +6,25 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
-	"github.com/rouse-vm/rouse/caddymodule"
+	"github.com/rouse-vm/rouse/caddymodule/embedded"
 	"github.com/rouse-vm/rouse/ingress"
 )
 
 // site is where sandboxes' ports are served.
 type site struct {
-	caddy  *caddymodule.Config
-	domain ingress.Domain
+	caddy *embedded.Config
+	// flags is what caddy is made from, without a Caddyfile.
+	flags embedded.Site
+	// addresses are a Caddyfile's.
+	addresses []string
+
+	domain, apiHost ingress.Domain
+	proxies         ingress.Proxies
 	// public has the scheme and TCP port that callers use.
 	public *url.URL
 }
@@ -27,8 +34,11 @@ func (s site) portURL(ref string, port uint16) string { return s.domain.PortURL(
 // pattern shows the form of a port's URL.
 func (s site) pattern() string { return strings.Replace(s.portURL("NAME", 0), "//0-", "//PORT-", 1) }
 
-// readSite reads the flags and the Caddyfile. It opens no port.
+// readSite reads the flags, and the files that they name. It opens no port.
 func readSite(o Options) (s site, err error) {
+	if err := o.checkSite(o.Caddyfile != ""); err != nil {
+		return s, err
+	}
 	var publicDomain ingress.Domain
 	if o.PublicURL != "" {
 		if s.public, publicDomain, err = parsePublicURL(o.PublicURL); err != nil {
@@ -38,38 +48,96 @@ func readSite(o Options) (s site, err error) {
 	if s.domain, err = ingress.ParseDomain(cmp.Or(o.Domain, string(publicDomain), "localhost")); err != nil {
 		return s, fmt.Errorf("--domain: %w", err)
 	}
-	if o.Caddyfile != "" {
-		if s.caddy, err = caddymodule.ReadCaddyfile(o.Caddyfile); err != nil {
-			return s, fmt.Errorf("--caddyfile: %w", err)
+	if s.proxies, err = ingress.ParseProxies(o.TrustedProxies); err != nil {
+		return s, fmt.Errorf("--trusted-proxies: %w", err)
+	}
+	if o.APIHost != "" {
+		if s.apiHost, err = ingress.ParseDomain(o.APIHost); err != nil {
+			return s, fmt.Errorf("--api-host: %w", err)
 		}
 	}
-	return s, nil
+	return s, s.readFiles(o)
+}
+
+func (s *site) readFiles(o Options) (err error) {
+	if o.Caddyfile == "" {
+		s.flags.HTTPS, err = o.readHTTPS(s.domain)
+		return err
+	}
+	if s.caddy, err = embedded.ReadCaddyfile(o.Caddyfile); err == nil {
+		s.addresses, err = s.caddy.Addresses()
+	}
+	if err != nil {
+		return fmt.Errorf("--caddyfile: %w", err)
+	}
+	return nil
 }
 
 // reserve makes sure that the site's ports are free, since Caddy would share one
 // with another server in silence. It settles what port 0 is to be.
-func (s *site) reserve(address string) error {
-	flag, addresses := "--listen", []string{address}
-	if s.caddy != nil {
-		var err error
-		if addresses, err = s.caddy.Addresses(); err != nil {
-			return fmt.Errorf("--caddyfile: %w", err)
-		}
-		flag = "--caddyfile"
+func (s *site) reserve(o Options) (err error) {
+	if o.Caddyfile != "" {
+		s.public, err = cmp.Or(s.public, s.caddy.Origin()), s.reserveBeyond(nil)
+	} else {
+		err = s.reserveFlags(o)
 	}
-	for _, address := range addresses {
-		listener, err := listen(flag, address)
+	if err == nil && s.apiHost != "" && s.public.Scheme != "https" {
+		return errors.New("--api-host: tokens would cross the network in the clear: serve HTTPS, or give the https --public-url of what does")
+	}
+	return err
+}
+
+func (s *site) reserveFlags(o Options) error {
+	listener, err := listen("--listen", o.Listen)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	s.flags.Listen = listener.Addr().(*net.TCPAddr)
+	own := &url.URL{Scheme: "http", Host: listener.Addr().String()}
+	if s.flags.HTTPS != nil {
+		if own.Scheme = "https"; own.Port() == "80" {
+			return errors.New("--listen: port 80 is for plain HTTP: give it to --redirect-listen, and listen on 443")
+		}
+	}
+	s.public = cmp.Or(s.public, own)
+	if o.RedirectListen != "" {
+		redirect, err := listen("--redirect-listen", o.RedirectListen)
+		if err != nil {
+			return err
+		}
+		defer redirect.Close()
+		s.flags.Redirect, s.flags.PublicPort = redirect.Addr().(*net.TCPAddr), s.public.Port()
+	}
+	s.caddy = s.flags.Config()
+	return nil
+}
+
+// reserveBeyond checks a Caddyfile's addresses, but for those that are already ours.
+func (s *site) reserveBeyond(ours []string) error {
+	for _, address := range s.addresses {
+		if slices.Contains(ours, address) {
+			continue
+		}
+		listener, err := listen("--caddyfile", address)
 		if err != nil {
 			return err
 		}
 		_ = listener.Close()
-		if s.caddy == nil {
-			s.caddy = caddymodule.RouterOnly(listener.Addr().String())
-			s.public = cmp.Or(s.public, &url.URL{Scheme: "http", Host: listener.Addr().String()})
-		}
 	}
-	s.public = cmp.Or(s.public, s.caddy.Origin())
 	return nil
+}
+
+// reread returns the site as its files now have it.
+func (s site) reread(o Options) (site, error) {
+	ours := s.addresses
+	if err := s.readFiles(o); err != nil {
+		return s, err
+	}
+	if o.Caddyfile == "" {
+		s.caddy = s.flags.Config()
+	}
+	return s, s.reserveBeyond(ours)
 }
 
 func listen(flag, address string) (net.Listener, error) {

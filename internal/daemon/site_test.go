@@ -15,7 +15,7 @@ func TestPortURLsFollowTheFlags(t *testing.T) {
 	} {
 		s, err := readSite(Options{Domain: c.domain, PublicURL: c.public})
 		if err == nil {
-			err = s.reserve("127.0.0.1:0")
+			err = s.reserve(Options{Listen: "127.0.0.1:0"})
 		}
 		if err != nil {
 			t.Fatal(err)

@@ -21,6 +21,8 @@ import (
 const (
 	// TokenFile holds the admin token.
 	TokenFile = "admin.token"
+	// RelayTokenFile holds the token of routers in other processes.
+	RelayTokenFile = "relay.token"
 
 	lockFile         = "roused.lock"
 	installationFile = "installation.id"
@@ -33,6 +35,8 @@ var valuePattern = regexp.MustCompile(`^[A-Za-z0-9._~+/=-]{16,256}$`)
 type Dir struct {
 	// Token is the admin token.
 	Token string
+	// RelayToken lets a router in another process speak for its callers.
+	RelayToken string
 	// Installation tells this folder's keys from others in a shared Redis.
 	Installation string
 
@@ -61,6 +65,9 @@ func Open(path string) (*Dir, error) {
 	}
 	if err == nil {
 		d.Token, err = d.randomValue(TokenFile)
+	}
+	if err == nil {
+		d.RelayToken, err = d.randomValue(RelayTokenFile)
 	}
 	if err == nil {
 		d.Installation, err = d.randomValue(installationFile)

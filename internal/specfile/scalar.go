@@ -46,14 +46,15 @@ func setScalar(into reflect.Value, text string) (err error) {
 			err = fmt.Errorf("%.64q is not a whole number of at least 1", text)
 		}
 	case *bool:
-		*target, err = parseBool(text)
+		*target, err = ParseBool(text)
 	default:
 		err = fmt.Errorf("a file cannot set a %s", into.Type())
 	}
 	return err
 }
 
-func parseBool(text string) (bool, error) {
+// ParseBool reads true or false, as a file may spell them.
+func ParseBool(text string) (bool, error) {
 	switch strings.ToLower(text) {
 	case "true", "yes", "on":
 		return true, nil

@@ -1,4 +1,4 @@
-package caddymodule
+package embedded
 
 import (
 	"bytes"

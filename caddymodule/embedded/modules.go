@@ -1,4 +1,4 @@
-package caddymodule
+package embedded
 
 // The parts of Caddy that ordinary sites use. Each one more slows every build.
 import (

@@ -1,4 +1,4 @@
-package caddymodule
+package embedded
 
 import (
 	"encoding/json"
@@ -56,7 +56,7 @@ func (c *Config) confineTLS() error {
 	for _, ca := range pki.CAs {
 		ca.InstallTrust = new(false)
 	}
-	if !c.plain {
+	if !c.direct {
 		c.setApp("pki", &pki)
 	}
 	return nil
@@ -73,12 +73,17 @@ func (c *Config) confineLogs() {
 	if logs[caddy.DefaultLoggerName] == nil {
 		logs[caddy.DefaultLoggerName] = &caddy.CustomLog{}
 	}
-	if c.plain {
+	if c.quiet {
 		logs[caddy.DefaultLoggerName].Level = "ERROR"
 	}
+	drop := caddyconfig.JSONModuleObject(logging.DeleteFilter{}, "filter", "delete", nil)
+	redact := caddyconfig.JSONModuleObject(logging.RegexpFilter{RawRegexp: `rouse_ticket=[^&]*`, Value: "rouse_ticket=REDACTED"}, "filter", "regexp", nil)
 	for _, log := range logs {
 		filter := logging.FilterEncoder{WrappedRaw: log.EncoderRaw, FieldsRaw: map[string]json.RawMessage{
-			"request>headers>" + ingress.TokenHeader: caddyconfig.JSONModuleObject(logging.DeleteFilter{}, "filter", "delete", nil),
+			"request>headers>" + ingress.TokenHeader: drop,
+			"request>headers>" + ingress.RelayHeader: drop,
+			"request>headers>Referer":                redact,
+			"request>uri":                            redact,
 		}}
 		log.EncoderRaw = caddyconfig.JSONModuleObject(filter, "format", "filter", nil)
 	}

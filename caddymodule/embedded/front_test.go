@@ -1,4 +1,4 @@
-package caddymodule
+package embedded
 
 import (
 	"context"
@@ -14,6 +14,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/rouse-vm/rouse/ingress"
 )
 
 func check(t *testing.T, err error) {
@@ -31,6 +33,13 @@ func freePort(t *testing.T) string {
 	return fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)
 }
 
+func plainSite(t *testing.T, port string) *Config {
+	t.Helper()
+	address, err := net.ResolveTCPAddr("tcp", "127.0.0.1:"+port)
+	check(t, err)
+	return Site{Listen: address}.Config()
+}
+
 func readCaddyfile(t *testing.T, text string) (*Config, error) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "Caddyfile")
@@ -45,7 +54,7 @@ func start(t *testing.T, config *Config, router http.HandlerFunc) (front *Front,
 	for _, name := range []string{"HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME"} {
 		t.Setenv(name, home)
 	}
-	front, err := Start(config, dir, router, slog.New(slog.DiscardHandler))
+	front, err := Start(config, dir, &ingress.Gateway{Router: router}, slog.New(slog.DiscardHandler))
 	check(t, err)
 	t.Cleanup(func() {
 		check(t, front.Stop())
@@ -95,7 +104,7 @@ func eventually(t *testing.T, attempt func() error) {
 
 func TestARequestInFlightOutlivesStop(t *testing.T) {
 	port, arrived, stopped := freePort(t), make(chan struct{}), make(chan struct{})
-	front, _ := start(t, RouterOnly("127.0.0.1:"+port), func(w http.ResponseWriter, r *http.Request) {
+	front, _ := start(t, plainSite(t, port), func(w http.ResponseWriter, r *http.Request) {
 		close(arrived)
 		<-stopped
 		showSnakeCase(w, r)
@@ -168,7 +177,7 @@ func TestInternalTLSKeepsToTheDataFolder(t *testing.T) {
 		t.Fatalf("the root would be installed: %s", pki)
 	}
 	_, dir := start(t, config, showSnakeCase)
-	root, err := os.ReadFile(filepath.Join(dir, "pki/authorities/local/root.crt"))
+	root, err := os.ReadFile(filepath.Join(dir, RootFile))
 	check(t, err)
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(root)

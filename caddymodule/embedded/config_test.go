@@ -1,22 +1,25 @@
-package caddymodule
+package embedded
 
 import (
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/rouse-vm/rouse/internal/textfile"
 )
 
 func TestABadCaddyfileIsRefusedWithItsCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"": "has the rouse directive",
-		":1 {\n respond `\"handler\":\"rouse\"`\n}": "has the rouse directive",
-		":1 {\n rouse now\n}":                       "Caddyfile:2",
-		":1 {\n rouse {\n  colour red\n }\n}":       `no option "colour"`,
-		":1 {\n rouse {\n  all_headers no\n }\n}":   "Caddyfile:3",
-		":1 {\n rouze\n}":                           "rouze",
-		strings.Repeat("#", maxCaddyfile+1):         "larger than 1 MiB",
+		":1 {\n respond `\"handler\":\"rouse\"`\n}":          "has the rouse directive",
+		":1 {\n rouse now\n}":                                "Caddyfile:2",
+		":1 {\n rouse {\n  colour red\n }\n}":                `no option "colour"`,
+		":1 {\n rouse {\n  all_headers no\n }\n}":            "Caddyfile:3",
+		"{\n rouse {\n  nod x\n }\n}":                        `no setting "nod"`,
+		"{\n rouse {\n  node\n }\n}":                         "Caddyfile:3",
+		"{\n on_demand_tls {\n  permission rouse now\n }\n}": "no settings",
+		":1 {\n rouze\n}":                                    "rouze",
+		strings.Repeat("#", textfile.MaxSize+1):              "larger than 1 MiB",
 	} {
 		if _, err := readCaddyfile(t, text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q gave %v, want %q", text, err, want)
@@ -62,20 +65,4 @@ func TestCaddysOwnDefaultsAreOff(t *testing.T) {
 	if !strings.Contains(string(config.caddy.StorageRaw), "/data/caddy") || !strings.Contains(string(config.caddy.AppsRaw["http"]), `"allow_0rtt":false`) {
 		t.Errorf("got %s and %s", config.caddy.StorageRaw, config.caddy.AppsRaw["http"])
 	}
-}
-
-func FuzzDirective(f *testing.F) {
-	f.Add("{\n all_headers\n}")
-	f.Add("a {\n b c\n}")
-	f.Fuzz(func(t *testing.T, text string) {
-		tokens, err := caddyfile.Tokenize([]byte("rouse "+text), "Caddyfile")
-		if err != nil {
-			return
-		}
-		var handler Handler
-		if handler.UnmarshalCaddyfile(caddyfile.NewDispenser(tokens)) == nil && handler.AllHeaders &&
-			!slices.ContainsFunc(tokens, func(token caddyfile.Token) bool { return token.Text == "all_headers" }) {
-			t.Fatalf("%q turned all_headers on", text)
-		}
-	})
 }
