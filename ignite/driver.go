@@ -41,6 +41,8 @@ type Config struct {
 	// Kernel is a kernel file or an unpacked kernel package. By default it is the
 	// one that set-up unpacked.
 	Kernel string
+	// Accelerator is KVM, Emulated, or empty for KVM where it works.
+	Accelerator string
 	// WarmCache is how much memory paused VMMs may hold. Zero keeps none.
 	WarmCache api.Size
 	Images    *image.Store
@@ -86,7 +88,7 @@ func New(ctx context.Context, config Config) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := d.findHost(ctx, build); err != nil {
+	if err := d.findHost(ctx, build, config.Accelerator); err != nil {
 		return nil, errors.Join(err, d.launcher.Close())
 	}
 	d.templates = newTemplates(d, build)
