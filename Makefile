@@ -31,7 +31,7 @@ lint: $(LINT)
 	'$(LINT)' run ./...
 
 test-programs: setup
-	@scripts/setup.sh gcc=gcc /usr/include/stdlib.h=libc6-dev
+	@scripts/setup.sh ssh=openssh-client gcc=gcc /usr/include/stdlib.h=libc6-dev
 	$(BUILD) -o bin/race/ ./cmd/rouse ./cmd/rouse-guest
 	CGO_ENABLED=1 go build -race -o bin/race/ ./cmd/roused
 
