@@ -1,7 +1,6 @@
 package ingress
 
 import (
-	"context"
 	"errors"
 	"io"
 	"net"
@@ -30,8 +29,6 @@ func switchProtocols(w http.ResponseWriter, r *request, response *http.Response,
 		return errCut
 	}
 	defer client.Close()
-	// The caller's right to the port can end.
-	defer context.AfterFunc(r.Context(), func() { _ = client.Close(); c.close() })()
 
 	ended := make(chan error, 2)
 	go func() { ended <- relay(c.stream, buffered.Reader) }()
