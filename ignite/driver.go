@@ -41,7 +41,7 @@ type Config struct {
 	// Kernel is a kernel file or an unpacked kernel package. By default it is the
 	// one that set-up unpacked.
 	Kernel string
-	// Accelerator is KVM, Emulated, or empty for KVM where it works.
+	// Accelerator is KVM or Emulated. Anything else means KVM where it works.
 	Accelerator string
 	// WarmCache is how much memory paused VMMs may hold. Zero keeps none.
 	WarmCache api.Size

@@ -123,7 +123,8 @@ func (d *daemon) newDriver(ctx context.Context, images *image.Store) (controller
 		return nil, fmt.Errorf("rouse-guest must be beside roused, as `make build` leaves it: %w", err)
 	}
 	return ignite.New(ctx, ignite.Config{
-		Dir: d.dir.Join("microvm"), Agent: agent, Kernel: d.Kernel, WarmCache: d.WarmCache, Images: images, Logger: d.log,
+		Dir: d.dir.Join("microvm"), Agent: agent, Kernel: d.Kernel, Accelerator: d.Accelerator,
+		WarmCache: d.WarmCache, Images: images, Logger: d.log,
 	})
 }
 

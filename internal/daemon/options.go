@@ -15,6 +15,7 @@ import (
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller"
+	"github.com/rouse-vm/rouse/ignite"
 	"github.com/rouse-vm/rouse/ingress"
 	"github.com/rouse-vm/rouse/internal/assets"
 	"github.com/rouse-vm/rouse/internal/locate"
@@ -33,6 +34,7 @@ type Options struct {
 	Domain, PublicURL string
 	Caddyfile         string
 	Redis             string
+	Accelerator       string
 	Runtime, Kernel   string
 	WarmCache         api.Size
 	Capacity          api.Resources
@@ -60,6 +62,7 @@ func (o *Options) Register(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Caddyfile, "caddyfile", "", "serve the sites of this `FILE` instead of --listen")
 	flags.StringVar(&o.Redis, "redis", "", "use the Redis at this `URL` instead of a private one")
 	flags.StringVar(&o.Runtime, "runtime", "auto", "what runs sandboxes: `auto|microvm`")
+	flags.StringVar(&o.Accelerator, "accelerator", "auto", "what microVMs run on: `auto|kvm|emulated`")
 	flags.StringVar(&o.Kernel, "kernel", assets.Kernel(), "the guests' kernel, as a `PATH`")
 	flags.Var(&o.WarmCache, "warm-cache", "memory for parked VMMs that are kept paused; 0 turns warm wakes off")
 	flags.IntVar(&o.Capacity.CPUs, "capacity-cpus", cpusPerCore*runtime.NumCPU(), "running sandboxes may reserve `N` vCPUs in all")
@@ -81,6 +84,8 @@ func (o *Options) check() error {
 		return errors.New("--data: must name a folder")
 	case o.Runtime != "auto" && o.Runtime != "microvm":
 		return fmt.Errorf("--runtime: must be auto or microvm, not %q", o.Runtime)
+	case o.Accelerator != "auto" && o.Accelerator != ignite.KVM && o.Accelerator != ignite.Emulated:
+		return fmt.Errorf("--accelerator: must be auto, kvm or emulated, not %q", o.Accelerator)
 	case o.Capacity.CPUs < 1 || o.Capacity.CPUs > maxCPUs:
 		return fmt.Errorf("--capacity-cpus: must be from 1 to %d, not %d", maxCPUs, o.Capacity.CPUs)
 	case o.Capacity.Memory < minMemory:
