@@ -110,13 +110,16 @@ func TestNamesAreLimitedInNumberAndBaseIsReserved(t *testing.T) {
 }
 
 func TestRedactHidesWholeValuesAndThoseCutAtEitherEnd(t *testing.T) {
-	secrets := []protocol.Secret{{Value: " opensesame\n"}, {Value: "sesame-oil"}}
+	secrets := []protocol.Secret{{Value: " opensesame\n"}, {Value: "sesame-oil"}, {Value: "KEY\nMIIEvQIBADAN\nEND"}, {Value: "größenwahn"}}
 	for output, want := range map[string]string{
-		"a opensesame b":   "a [secret] b",
-		"opensesame-oil!":  "[secret]!",
-		"nsesame is cut":   "[secret] is cut",
-		"cut is openses":   "cut is [secret]",
-		"we open the door": "we open the door",
+		"a opensesame b":             "a [secret] b",
+		"opensesame-oil!":            "[secret]!",
+		"nsesame is cut":             "[secret] is cut",
+		"cut is openses":             "cut is [secret]",
+		"k=KEY MIIEvQIBADAN END.":    "k=[secret].",
+		"bad KEY line MIIEvQIBADAN.": "bad KEY line [secret].",
+		"\uFFFDßenwahn is cut":       "[secret] is cut",
+		"we open the door":           "we open the door",
 	} {
 		if got := workspace.Redact(output, secrets); got != want {
 			t.Errorf("%q gave %q, want %q", output, got, want)
