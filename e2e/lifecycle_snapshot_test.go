@@ -105,6 +105,7 @@ func TestAnUpgradeKeepsTheDataAndCanBeRolledBack(t *testing.T) {
 	l.answers("upgraded", "/version", "v2") // held meanwhile
 	op = l.Done(op, err)
 	l.want("what it has", l.sh(id, look), "12:34 640\nrow\nv1\nlost")
+	l.want("a kept file that both images have", l.sh(id, "cat /data/shipped"), "v1")
 	if after := l.Sandbox(id); after.Image != "upgrade-v2" || after.Ports[0].URL != before.Ports[0].URL || after.Address != before.Address || after.SSHHostKey != before.SSHHostKey {
 		t.Errorf("it was %+v, and is %+v", before, after)
 	}
