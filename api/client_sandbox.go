@@ -61,6 +61,7 @@ func (c *Client) Stats(ctx context.Context, ref string) (Stats, error) {
 // List reads one page of sandboxes.
 func (c *Client) List(ctx context.Context, filter SandboxFilter) (Page[Sandbox], error) {
 	query := filter.query()
+	setIfGiven(query, "sandbox", filter.Sandbox)
 	setIfGiven(query, "status", string(filter.Status))
 	setIfGiven(query, "parent", filter.Parent)
 	setIfGiven(query, "lineage", filter.Lineage)

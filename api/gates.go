@@ -69,3 +69,15 @@ func (g Gates) Check(gate Gate) error {
 	}
 	return Errorf(CodeFeatureOff, "%s are off in this workspace (the %s gate): %s", what, gate, hint)
 }
+
+// Overlay returns g with the settings that changes names, and every gate spelled out.
+func (g Gates) Overlay(changes Gates) Gates {
+	for _, gate := range AllGates() {
+		if *changes.setting(gate) == nil {
+			g = g.With(gate, g.On(gate))
+		} else {
+			g = g.With(gate, changes.On(gate))
+		}
+	}
+	return g
+}

@@ -77,6 +77,7 @@ type Page[T any] struct {
 
 // SandboxFilter selects sandboxes. Without a status it leaves out removed ones.
 type SandboxFilter struct {
+	Sandbox string
 	Status  Status
 	Labels  Labels
 	Parent  string

@@ -84,8 +84,9 @@ type LinkRequest struct {
 
 // Link is a URL that opens a port. It is never shown again.
 type Link struct {
-	URL   string `json:"url"`
-	Token *Token `json:"token,omitempty" doc:"The credential in the URL. A public port needs none, unless the link is to expire."`
+	URL    string `json:"url"`
+	Public bool   `json:"public" doc:"The port is public."`
+	Token  *Token `json:"token,omitempty" doc:"The credential in the URL. A public port needs none, unless the link is to expire."`
 }
 
 // Permissions is what a caller can do in a workspace.

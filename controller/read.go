@@ -95,6 +95,7 @@ func (c *Controller) selector(filter api.SandboxFilter) (func(*record) bool, err
 		}
 		after = record{ID: id, CreatedAt: time.Unix(0, at)}
 	}
+	only, onlyErr := c.named(filter.Sandbox)
 	parent, parentErr := c.named(filter.Parent)
 	relative, lineageErr := c.named(filter.Lineage)
 	return func(rec *record) bool {
@@ -104,10 +105,11 @@ func (c *Controller) selector(filter api.SandboxFilter) (func(*record) bool, err
 			}
 		}
 		return (rec.Status == filter.Status || filter.Status == "" && rec.Status != terminated) &&
+			(filter.Sandbox == "" || rec.ID == only.ID) &&
 			(filter.Parent == "" || rec.ParentID == parent.ID) &&
 			(filter.Lineage == "" || rec.LineageID == relative.LineageID) &&
 			byAge(*rec, after) > 0
-	}, cmp.Or(parentErr, lineageErr)
+	}, cmp.Or(onlyErr, parentErr, lineageErr)
 }
 
 // named returns the record of the sandbox that a filter names, if it names one.

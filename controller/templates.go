@@ -40,9 +40,26 @@ func (c *Controller) Policy(context.Context) (api.Policy, error) { return c.temp
 // SetPolicy replaces the workspace policy. Its ceilings hold for what is asked for
 // from now on, and its gates also for the streams that are open.
 func (c *Controller) SetPolicy(ctx context.Context, policy api.Policy) (api.Policy, error) {
-	err := c.change(ctx, func() error {
-		err := c.templates.SetPolicy(policy)
-		if err == nil {
+	return c.changePolicy(ctx, func(api.Policy) api.Policy { return policy })
+}
+
+// SetGates changes the gates that are named, and returns them all.
+func (c *Controller) SetGates(ctx context.Context, changes api.Gates) (api.Gates, error) {
+	policy, err := c.changePolicy(ctx, func(policy api.Policy) api.Policy {
+		policy.Gates = policy.Gates.Overlay(changes)
+		return policy
+	})
+	return policy.Gates, err
+}
+
+func (c *Controller) changePolicy(ctx context.Context, edit func(api.Policy) api.Policy) (policy api.Policy, err error) {
+	err = c.change(ctx, func() error {
+		old, err := c.templates.Policy()
+		if err != nil {
+			return err
+		}
+		policy = edit(old)
+		if err = c.templates.SetPolicy(policy); err == nil {
 			c.setGates(policy.Gates)
 		}
 		return err

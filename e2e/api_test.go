@@ -73,7 +73,7 @@ func TestAPIDoesWhatItsDocumentSays(t *testing.T) {
 
 	for pattern, tag := range c.uncalled {
 		// The routes that stream, and their neighbours, have tests of their own.
-		if !slices.Contains([]string{"Processes", "Files", "Images", "Tunnels"}, tag) {
+		if !slices.Contains([]string{"Processes", "Files", "Images", "Access", "Tunnels"}, tag) {
 			t.Errorf("%s (%s) is in the document and was not called", pattern, tag)
 		}
 	}

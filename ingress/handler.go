@@ -5,7 +5,6 @@ package ingress
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
@@ -115,10 +114,7 @@ func (h *Handler) serve(v *visit, r *http.Request) (err error) {
 // forward delivers a request once the app is ready. The lease lasts as long as the answer does.
 func (h *Handler) forward(w http.ResponseWriter, r *request, lease Lease, port *api.Port) error {
 	defer lease.Release()
-	if depth, took := lease.Woke(); depth != "" {
-		w.Header().Set(WakeHeader, string(depth))
-		w.Header().Add("Server-Timing", fmt.Sprintf("wake;dur=%.1f", took.Seconds()*1000))
-	}
+	ReportWake(w.Header(), lease)
 	if err := h.awaitReady(r, lease.Guest(), port); err != nil {
 		return err
 	}

@@ -26,7 +26,7 @@ type execInput struct {
 
 func (s *server) registerExec() {
 	const path = "/v1/sandboxes/{sb}/exec"
-	huma.Register(s.api, route(http.MethodPost, path, processTag, "exec", "Run a program to its end"),
+	huma.Register(s.api, needs(route(http.MethodPost, path, processTag, "exec", "Run a program to its end"), api.CapabilityExec),
 		func(ctx context.Context, in *execInput) (*reply[api.ExecResult], error) {
 			return answer(s.exec(ctx, in.Sandbox, in.Body))
 		})

@@ -28,10 +28,10 @@ type FilePath struct {
 }
 
 func (s *server) registerFiles() {
-	huma.Register(s.api, route(http.MethodGet, filesPath, filesTag, "listFiles", "List a folder"), s.listFiles)
-	huma.Register(s.api, route(http.MethodDelete, filesPath, filesTag, "removeFile", "Remove a file or folder"), s.removeFile)
-	huma.Register(s.api, route(http.MethodGet, filesPath+"/stat", filesTag, "statFile", "Describe a file"), s.statFile)
-	huma.Register(s.api, route(http.MethodPost, filesPath+"/mkdir", filesTag, "mkdir", "Make a folder"), s.mkdir)
+	huma.Register(s.api, needs(route(http.MethodGet, filesPath, filesTag, "listFiles", "List a folder"), api.CapabilityFiles), s.listFiles)
+	huma.Register(s.api, needs(route(http.MethodDelete, filesPath, filesTag, "removeFile", "Remove a file or folder"), api.CapabilityFiles), s.removeFile)
+	huma.Register(s.api, needs(route(http.MethodGet, filesPath+"/stat", filesTag, "statFile", "Describe a file"), api.CapabilityFiles), s.statFile)
+	huma.Register(s.api, needs(route(http.MethodPost, filesPath+"/mkdir", filesTag, "mkdir", "Make a folder"), api.CapabilityFiles), s.mkdir)
 	s.registerTransfers()
 }
 

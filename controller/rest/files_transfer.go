@@ -66,7 +66,7 @@ func (s *server) transfer(op huma.Operation, handle func(http.ResponseWriter, *h
 	path := queryParam("path", huma.TypeString, "An absolute path in the sandbox.")
 	path.Required = true
 	op.Parameters = append(op.Parameters, path)
-	s.stream(op, func(w http.ResponseWriter, r *http.Request) error {
+	s.stream(needs(op, api.CapabilityFiles), func(w http.ResponseWriter, r *http.Request) error {
 		query, err := url.ParseQuery(r.URL.RawQuery)
 		if err != nil {
 			return api.Errorf(api.CodeInvalid, "the query is not percent-encoded: %v", err)

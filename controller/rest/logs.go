@@ -21,7 +21,7 @@ func (s *server) registerLogs() {
 			{Name: "follow", In: "query", Description: "Go on with new output.", Schema: &huma.Schema{Type: huma.TypeBoolean}},
 		}
 		op.Responses = map[string]*huma.Response{"200": {Description: "stdout and stderr, as written", Content: binaryContent("text/plain")}}
-		s.stream(op, s.logs)
+		s.stream(needs(op, api.CapabilityExec, api.CapabilityRead), s.logs)
 	}
 }
 

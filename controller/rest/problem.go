@@ -17,8 +17,24 @@ import (
 
 const problemType = "application/problem+json"
 
-// This variable is the only way to choose the statuses and type of huma's errors.
-func init() { huma.NewError = humaError }
+// These variables are the only way to choose the statuses and type of huma's errors.
+func init() {
+	huma.NewError = humaError
+	huma.NewErrorWithContext = func(ctx huma.Context, status int, message string, causes ...error) huma.StatusError {
+		if ended := blame(ctx.Context(), nil); ended != nil {
+			return problemFor(ended)
+		}
+		return humaError(status, message, causes...)
+	}
+}
+
+// blame returns err, unless the caller's token has ended: then whatever went wrong came of that.
+func blame(ctx context.Context, err error) error {
+	if ended, ok := errors.AsType[*api.Error](context.Cause(ctx)); ok {
+		return ended
+	}
+	return err
+}
 
 // problem is an error on its way to the caller.
 type problem struct {
@@ -117,12 +133,12 @@ func (s *server) transformProblem(ctx huma.Context, _ string, body any) (any, er
 // public is err as the caller of r may see it, for sending inside an open stream.
 // It logs an internal error.
 func (s *server) public(r *http.Request, err error) *api.Error {
-	return s.disclose(problemFor(err), r.Method, r.URL.Path, func(string, string) {})
+	return s.disclose(problemFor(blame(r.Context(), err)), r.Method, r.URL.Path, func(string, string) {})
 }
 
 // fail answers with a problem, outside huma.
 func (s *server) fail(w http.ResponseWriter, r *http.Request, err error) {
-	p := problemFor(err)
+	p := problemFor(blame(r.Context(), err))
 	body := s.disclose(p, r.Method, r.URL.Path, w.Header().Set)
 	data, _ := json.Marshal(body)
 	w.Header().Set("Content-Length", strconv.Itoa(len(data)+1))

@@ -47,24 +47,24 @@ type signalProcessInput struct {
 func (s *server) registerProcesses() {
 	s.registerExec()
 	s.registerLogs()
-	start := route(http.MethodPost, processesPath, processTag, "startProcess", "Start a background process")
+	start := needs(route(http.MethodPost, processesPath, processTag, "startProcess", "Start a background process"), api.CapabilityExec)
 	start.DefaultStatus = http.StatusCreated
 	huma.Register(s.api, start, func(ctx context.Context, in *startProcessInput) (*reply[api.Process], error) {
 		return answer(s.startProcess(ctx, in.Sandbox, in.Body))
 	})
-	huma.Register(s.api, route(http.MethodGet, processesPath, processTag, "listProcesses", "List processes, without a wake"),
+	huma.Register(s.api, needs(route(http.MethodGet, processesPath, processTag, "listProcesses", "List processes, without a wake"), api.CapabilityExec, api.CapabilityRead),
 		func(ctx context.Context, in *SandboxPath) (*reply[api.Page[api.Process]], error) {
 			return answerList(s.listProcesses(ctx, in.Sandbox))
 		})
-	huma.Register(s.api, route(http.MethodGet, processPath, processTag, "getProcess", "Read a process, without a wake"),
+	huma.Register(s.api, needs(route(http.MethodGet, processPath, processTag, "getProcess", "Read a process, without a wake"), api.CapabilityExec, api.CapabilityRead),
 		func(ctx context.Context, in *ProcessPath) (*reply[api.Process], error) {
 			return answer(s.getProcess(ctx, *in))
 		})
-	huma.Register(s.api, route(http.MethodPost, processPath+"/wait", processTag, "waitProcess", "Wait for a process to end, by default for up to 5m"),
+	huma.Register(s.api, needs(route(http.MethodPost, processPath+"/wait", processTag, "waitProcess", "Wait for a process to end, by default for up to 5m"), api.CapabilityExec),
 		func(ctx context.Context, in *waitProcessInput) (*reply[api.Process], error) {
 			return answer(s.waitProcess(ctx, in.ProcessPath, cmp.Or(in.duration(), api.MaxWait)))
 		})
-	huma.Register(s.api, route(http.MethodPost, processPath+"/signal", processTag, "signalProcess", "Signal a process and its group"),
+	huma.Register(s.api, needs(route(http.MethodPost, processPath+"/signal", processTag, "signalProcess", "Signal a process and its group"), api.CapabilityExec),
 		func(ctx context.Context, in *signalProcessInput) (*reply[api.Process], error) {
 			return answer(s.signalProcess(ctx, in.ProcessPath, orZero(in.Body)))
 		})

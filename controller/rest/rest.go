@@ -70,6 +70,7 @@ func New(config Config) http.Handler {
 		s.registerNetwork,
 		s.registerImages,
 		s.registerWorkspace,
+		s.registerAccess,
 	} {
 		register()
 	}

@@ -10,6 +10,8 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/rouse-vm/rouse/api"
 )
 
 const healthPath = "/healthz"
@@ -24,7 +26,7 @@ func (s *server) registerService(metrics prometheus.Gatherer) {
 	})
 
 	if metrics != nil {
-		s.document(serviceRoute("/metrics", "getMetrics", "Read the Prometheus metrics", "text/plain", huma.TypeString))
+		s.document(needs(serviceRoute("/metrics", "getMetrics", "Read the Prometheus metrics", "text/plain", huma.TypeString), api.CapabilityMetrics))
 		s.mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{
 			ErrorLog:      slog.NewLogLogger(s.log.Handler(), slog.LevelError),
 			ErrorHandling: promhttp.ContinueOnError,
@@ -32,7 +34,7 @@ func (s *server) registerService(metrics prometheus.Gatherer) {
 	}
 
 	document := sync.OnceValues(func() (json.RawMessage, error) { return json.Marshal(s.api.OpenAPI()) })
-	s.stream(serviceRoute("/openapi.json", "getOpenAPI", "Read this document", "application/json", huma.TypeObject),
+	s.stream(filtered(serviceRoute("/openapi.json", "getOpenAPI", "Read this document", "application/json", huma.TypeObject)),
 		func(w http.ResponseWriter, _ *http.Request) error {
 			data, err := document()
 			if err != nil {

@@ -18,7 +18,7 @@ const sessionDescription = `A WebSocket. Text messages are JSON: the server send
 	`output, after a byte that is 1 for stdout and 2 for stderr.`
 
 func (s *server) sessionRoute(path, id, summary string) huma.Operation {
-	op := route(http.MethodGet, path, processTag, id, summary)
+	op := needs(route(http.MethodGet, path, processTag, id, summary), api.CapabilityExec)
 	op.Description = sessionDescription
 	op.Responses = map[string]*huma.Response{
 		"101": {Description: "Switching Protocols", Content: content[api.SessionMessage](s, "application/json")},

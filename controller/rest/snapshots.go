@@ -1,6 +1,7 @@
 package rest
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 
@@ -32,13 +33,14 @@ func (s *server) registerSnapshots() {
 		func(ctx context.Context, in *snapshotInput) (api.Operation, error) {
 			return s.controller.Snapshot(ctx, in.Sandbox, in.Body, in.IdempotencyKey)
 		})
-	huma.Register(s.api, route(http.MethodGet, all, tag, "listSnapshots", "List a sandbox's snapshots"),
+	huma.Register(s.api, needs(route(http.MethodGet, all, tag, "listSnapshots", "List a sandbox's snapshots"), api.CapabilityRead),
 		func(ctx context.Context, in *SandboxPath) (*reply[api.Page[api.Snapshot]], error) {
 			return answerList(s.controller.Snapshots(ctx, in.Sandbox))
 		})
-	huma.Register(s.api, route(http.MethodGet, one, tag, "getSnapshot", "Read a snapshot"),
+	huma.Register(s.api, filtered(route(http.MethodGet, one, tag, "getSnapshot", "Read a snapshot"), api.CapabilityRead),
 		func(ctx context.Context, in *SnapshotPath) (*reply[api.Snapshot], error) {
-			return answer(s.controller.GetSnapshot(ctx, in.ID))
+			snapshot, err := s.controller.GetSnapshot(ctx, in.ID)
+			return answer(snapshot, cmp.Or(err, checkSees(ctx, snapshot.SandboxID)))
 		})
 	huma.Register(s.api, route(http.MethodDelete, one, tag, "removeSnapshot", "Remove a snapshot"),
 		func(ctx context.Context, in *SnapshotPath) (*struct{}, error) {

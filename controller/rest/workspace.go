@@ -21,7 +21,7 @@ type namedBody[T any] struct {
 
 func (s *server) registerWorkspace() {
 	const tag = "Workspace"
-	huma.Register(s.api, route(http.MethodGet, "/v1/info", tag, "getInfo", "Describe the server"),
+	huma.Register(s.api, needs(route(http.MethodGet, "/v1/info", tag, "getInfo", "Describe the server"), api.CapabilityRead, api.CapabilityMetrics),
 		func(ctx context.Context, _ *struct{}) (*reply[api.Info], error) {
 			return answer(s.controller.Info(ctx), nil)
 		})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +13,7 @@ import (
 )
 
 const (
-	portUsage    = "serve `PORT[:public][:no-wake][:h2c]`"
+	portUsage    = "serve `PORT[:OPTION]...`, such as 8080:public; rouse ports open --help lists the options"
 	idleTTLUsage = "park after `DURATION` without activity, or none"
 	ttlUsage     = "remove it `DURATION` after its creation, or none"
 )
@@ -137,7 +138,7 @@ func (a *app) printCreated(verb string, sandbox api.Sandbox) error {
 		return err
 	}
 	for _, port := range sandbox.Ports {
-		if err := a.printf("  %s (%s)", port.URL, portAccess(port)); err != nil {
+		if err := a.printf("  %s (%s)", port.URL, strings.Join(append([]string{portAccess(port)}, port.Options()...), ", ")); err != nil {
 			return err
 		}
 	}

@@ -33,9 +33,9 @@ func (a *app) policySetCommand() *cobra.Command {
 		Use:   "set FILE",
 		Short: "Replace the workspace policy from a YAML or JSON file",
 		Long: `Replace the workspace policy from a YAML or JSON file, or from standard input if
-FILE is -. Its keys are max_cpus, max_memory, max_idle_ttl and max_ttl. A key that
-is left out caps nothing.`,
-		Example: `  echo '{max_memory: 2GiB, max_ttl: 7d}' | rouse policy set -
+FILE is -. Its keys are max_cpus, max_memory, max_idle_ttl, max_ttl and gates. A
+ceiling that is left out caps nothing, and a gate that is left out is on.`,
+		Example: `  echo '{max_memory: 2GiB, max_ttl: 7d, gates: {preview: false}}' | rouse policy set -
   echo '{}' | rouse policy set -`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeFiles,
@@ -53,7 +53,7 @@ is left out caps nothing.`,
 }
 
 func (a *app) printPolicy(policy api.Policy) error {
-	return printDetails(a, policy, ceilingRows(policy.Ceilings, "no limit"))
+	return printDetails(a, policy, append(ceilingRows(policy.Ceilings, "no limit"), gateRows(policy.Gates)...))
 }
 
 func ceilingRows(c api.Ceilings, unset string) details {

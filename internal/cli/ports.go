@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -21,13 +20,22 @@ func (a *app) portsCommand() *cobra.Command {
 
 func (a *app) portsOpenCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "open SB PORT[:public][:no-wake][:h2c]...",
+		Use:   "open SB PORT[:OPTION]...",
 		Short: "Serve ports, or replace their options",
-		Long: `Serve ports, or replace their options. A port is private unless marked public.
+		Long: `Serve ports, or replace all their options, whether the sandbox runs or is parked.
+A port is private unless marked public. Streams that a change shuts out are closed.
 
-  public    serve it without a token
-  no-wake   refuse requests while the sandbox is parked
-  h2c       speak cleartext HTTP/2 to the app, as gRPC needs`,
+  public                   serve it without a token
+  no-wake                  refuse requests while the sandbox is parked
+  h2c                      speak cleartext HTTP/2 to the app, as gRPC needs
+  host=HOST                send the app this Host, for one that wants localhost
+  ready-path=PATH          after a start or wake, hold requests until PATH answers
+  no-wake-path=PATH        answer PATH without a wake; may end in *; repeatable
+  domain=NAME              also serve it at this host name; repeatable
+  publish=[ADDRESS:]PORT   also listen for raw TCP on the host, with no token`,
+		Example: `  rouse ports open web 5173:host=localhost
+  rouse ports open shop 8080:public:domain=shop.example.com:no-wake-path=/healthz
+  rouse ports open db 5432:publish=15432`,
 		Args:              cobra.MinimumNArgs(2),
 		ValidArgsFunction: a.completeFirst(sandboxNames),
 		RunE: a.withClient(func(ctx context.Context, client *api.Client, args []string) error {
@@ -69,35 +77,6 @@ func (a *app) portsListCommand() *cobra.Command {
 	}
 }
 
-func (a *app) urlCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:               "url SB PORT",
-		Short:             "Print the URL of a port",
-		Long:              "Print the URL of a port. A private port also needs a token, in the Rouse-Token header.",
-		Example:           `  curl "$(rouse url web 8080)"`,
-		Args:              cobra.ExactArgs(2),
-		ValidArgsFunction: a.completePorts,
-		RunE: a.withClient(func(ctx context.Context, client *api.Client, args []string) error {
-			numbers, err := parsePorts(args[1:], api.ParsePortNumber)
-			if err != nil {
-				return err
-			}
-			sandbox, err := client.Get(ctx, args[0])
-			if err != nil {
-				return err
-			}
-			if sandbox.Status == api.StatusTerminated {
-				return api.Errorf(api.CodeRemoved, "sandbox %s was removed", displayName(sandbox))
-			}
-			i := slices.IndexFunc(sandbox.Ports, func(port api.Port) bool { return port.Port == numbers[0] })
-			if i < 0 {
-				return api.Errorf(api.CodeNotFound, "port %[2]d of %[1]s is not open: rouse ports open %[1]s %[2]d", displayName(sandbox), numbers[0])
-			}
-			return printResult(a, sandbox.Ports[i], "%s", sandbox.Ports[i].URL)
-		}),
-	}
-}
-
 func parsePorts[T any](args []string, parse func(string) (T, error)) ([]T, error) {
 	ports := make([]T, len(args))
 	for i, arg := range args {
@@ -114,12 +93,12 @@ func (a *app) printPorts(sandbox api.Sandbox, err error) error {
 	if err != nil {
 		return err
 	}
-	return printList(a, sandbox.Ports, []string{"PORT", "ACCESS", "WAKES", "PROTOCOL", "URL"}, func(port api.Port) []string {
+	return printList(a, sandbox.Ports, []string{"PORT", "ACCESS", "WAKES", "PROTOCOL", "URL", "OPTIONS"}, func(port api.Port) []string {
 		protocol := "http/1.1"
 		if port.H2C {
 			protocol = "h2c"
 		}
-		return []string{portNumber(port), portAccess(port), yesNo(!port.NoWake), protocol, port.URL}
+		return []string{portNumber(port), portAccess(port), yesNo(!port.NoWake), protocol, port.URL, strings.Join(port.Options(), ":")}
 	})
 }
 
