@@ -1,0 +1,160 @@
+// Package nested runs roused on a host that has KVM, whether or not this machine has.
+// The host is emulated, with AMD's virtualisation, and is made like a sandbox.
+package nested
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/guest"
+	"github.com/rouse-vm/rouse/guest/channel"
+	"github.com/rouse-vm/rouse/guest/protocol"
+	"github.com/rouse-vm/rouse/ignite/image"
+	"github.com/rouse-vm/rouse/ignite/kernel"
+	"github.com/rouse-vm/rouse/ignite/vmm"
+	"github.com/rouse-vm/rouse/internal/assets"
+	"github.com/rouse-vm/rouse/internal/splice"
+	"github.com/rouse-vm/rouse/internal/testbed"
+	"github.com/rouse-vm/rouse/internal/testbed/needs"
+	"github.com/rouse-vm/rouse/internal/tsc"
+	"github.com/rouse-vm/rouse/internal/unixsock"
+)
+
+// setUp gives /dev/kvm a group, as udev would, and serves.
+const setUp = `set -e
+for module in irqbypass kvm kvm-amd; do insmod /opt/$module.ko; done
+chown 0:36 /dev/kvm
+chmod 660 /dev/kvm
+exec ` + binDir + `/roused --data /data "$@" 2>>/roused.log`
+
+// Host is the emulated machine. Its Server has a Client, HTTP and URL, and no process.
+type Host struct {
+	*testbed.T
+	guest *guest.Client
+	tb    testing.TB
+}
+
+// Start boots a host that ends with the test, and waits until its roused is healthy.
+func Start(tb testing.TB, flags ...string) *Host {
+	tb.Helper()
+	needs.Setup(tb)
+	ctx := tb.Context()
+	g, err := boot(tb)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	server := &testbed.Server{Root: tb.TempDir()}
+	server.Bin, _ = testbed.Bin()
+	h := &Host{T: server.For(tb), guest: g, tb: tb}
+	_, err = g.Resume(ctx, protocol.Identity{Hostname: "host", Address: netip.MustParseAddr("10.0.0.2")})
+	h.Check(errors.Join(err, g.Boot(ctx), g.Start(ctx, protocol.Command{
+		Args: append([]string{cacheDir + "/busybox", "sh", "-c", setUp, "sh"}, flags...),
+		Env:  []string{"PATH=/usr/bin", "HOME=/root", "ROUSE_CACHE=" + cacheDir},
+	})))
+	tb.Cleanup(func() {
+		if _, log, _ := g.Run(context.Background(), []string{cacheDir + "/busybox", "cat", "/roused.log"}, testbed.Limit); tb.Failed() {
+			tb.Logf("the log of roused on the emulated host:\n%s", log)
+		}
+	})
+
+	h.Listen, h.API = h.forward(8080), "http://"+h.forward(7070)
+	h.HTTP = &http.Client{Timeout: testbed.Limit, Transport: &http.Transport{DialContext: h.DialRouter}}
+	health, err := (&http.Client{Timeout: testbed.Limit}).Get(h.API + "/healthz")
+	h.Check(err)
+	h.Check(health.Body.Close())
+	h.Token = h.Shell("cat /data/admin.token")
+	h.Client, err = api.NewClient(h.API, h.Token)
+	h.Check(err)
+	return h
+}
+
+// Shell runs a script on the host, and returns its output, trimmed.
+func (h *Host) Shell(script string) string {
+	h.tb.Helper()
+	code, output, err := h.guest.Run(h.tb.Context(), []string{cacheDir + "/busybox", "sh", "-c", script}, testbed.Limit)
+	if err != nil || code != 0 {
+		h.tb.Fatalf("%s: exit %d, %v: %s", script, code, err, output)
+	}
+	return strings.TrimSpace(output)
+}
+
+// forward returns an address here that leads to a port of the host.
+func (h *Host) forward(port uint16) string {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	h.Check(err)
+	h.tb.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for near, err := listener.AcceptTCP(); err == nil; near, err = listener.AcceptTCP() {
+			go func() {
+				defer near.Close()
+				if far, err := h.guest.Dial(h.tb.Context(), port, testbed.Limit); err == nil {
+					_ = splice.Join(h.tb.Context(), near, far.(splice.Conn))
+				}
+			}()
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func boot(tb testing.TB) (*guest.Client, error) {
+	tb.Helper()
+	dir := tb.TempDir()
+	k, files, err := prepare(tb.Context(), dir)
+	if err != nil {
+		return nil, err
+	}
+	socket := filepath.Join(dir, "channel")
+	listener, err := unixsock.ListenFile(socket)
+	if err != nil {
+		return nil, err
+	}
+	defer listener.Close()
+	hardware := vmm.Hardware{Layout: vmm.Layout, CPUs: 1, Memory: 2 << 30}
+	qemu := exec.CommandContext(context.WithoutCancel(tb.Context()), assets.QEMU, append(hardware.Args(files), "-cpu", "EPYC,+svm,+npt",
+		"-kernel", k.Image, "-initrd", filepath.Join(dir, "initramfs"), "-append", hardware.KernelArgs(tsc.KHz()))...)
+	qemu.ExtraFiles, qemu.SysProcAttr = []*os.File{listener}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := qemu.Start(); err != nil {
+		return nil, err
+	}
+	tb.Cleanup(func() { _, _ = qemu.Process.Kill(), qemu.Wait() })
+	pipe, err := unixsock.Dial(tb.Context(), socket)
+	if err != nil {
+		return nil, err
+	}
+	return guest.NewClient(channel.Connect(pipe, true)), nil
+}
+
+// prepare writes the host's disks and initramfs.
+func prepare(ctx context.Context, dir string) (k kernel.Kernel, files vmm.Files, err error) {
+	files = vmm.Files{Disk: filepath.Join(dir, "disk"), Channel: "wait=on,fd=3"}
+	bin, binErr := testbed.Bin()
+	k, kernelErr := kernel.Find(assets.Kernel())
+	agent, agentErr := os.ReadFile(filepath.Join(bin, "rouse-guest"))
+	store, storeErr := image.NewStore(filepath.Join(dir, "images"), assets.BusyBox())
+	if err := errors.Join(binErr, kernelErr, agentErr, storeErr, vmm.FormatDisk(ctx, files.Disk)); err != nil {
+		return k, files, err
+	}
+	initramfs, initramfsErr := k.Initramfs(agent)
+	content, archiveErr := archive(bin, k)
+	if err := errors.Join(initramfsErr, archiveErr, os.WriteFile(filepath.Join(dir, "initramfs"), initramfs, 0o600)); err != nil {
+		return k, files, err
+	}
+	imported, err := store.Import(ctx, bytes.NewReader(content))
+	if err != nil {
+		return k, files, fmt.Errorf("build the host's image: %w", err)
+	}
+	files.Image, err = store.Path(imported.Digest)
+	return k, files, err
+}
