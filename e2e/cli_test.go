@@ -136,7 +136,6 @@ func TestCLIFollowsWorkThatItDidNotWaitFor(t *testing.T) {
 	if op.Status != api.OperationRunning || op.Kind != api.OperationCreate || !strings.Contains(got.Stderr, "will be removed") {
 		t.Fatalf("got %+v after %+v", op, got)
 	}
-	u.fails(api.CodeOperationInFlight, id, "park "+op.SandboxID)
 	if got := u.typed("", "op wait --timeout 50ms "+id); got.Code != 1 || !strings.HasPrefix(got.Stderr, "rouse: timeout: ") {
 		t.Errorf("got %+v", got)
 	}

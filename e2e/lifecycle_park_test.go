@@ -106,6 +106,7 @@ func TestOneOperationRunsAtATimeAndARepeatDoesNothing(t *testing.T) {
 			t.Errorf("a %s during a park gave %v", name, err)
 		}
 	}
+	l.fails(api.CodeOperationInFlight, "rouse op wait "+park.ID, "rm "+id)
 	if box := l.update(id, api.UpdateRequest{Hooks: &api.Hooks{}}); box.Status != api.StatusParking || box.OperationID != park.ID {
 		t.Errorf("a change during a park gave %+v", box)
 	}
