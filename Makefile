@@ -2,17 +2,24 @@ PREFIX ?= $(HOME)/.local
 CACHE := $(or $(ROUSE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rouse)
 LINT_VERSION := v2.15.0
 LINT := $(CACHE)/golangci-lint-$(LINT_VERSION)/golangci-lint
+GRPCURL_VERSION := v1.9.4
+GRPCURL := $(CACHE)/grpcurl-$(GRPCURL_VERSION)/grpcurl
+export PATH := $(dir $(GRPCURL)):$(PATH):$(CACHE)/nginx/usr/sbin
 PROGRAMS := rouse roused rouse-guest
 BUILD := CGO_ENABLED=0 go build -ldflags='-s -w'
 
 # End-to-end tests run a roused that has the race detector too.
 TEST := ROUSE_REQUIRE_DEPS=1 ROUSE_BIN='$(CURDIR)/bin/race' go test -race -count=1
 
-.PHONY: build run setup install lint test test-full fuzz test-programs bench clean
+.PHONY: build caddy run setup install lint test test-full fuzz test-programs bench clean
 .NOTPARALLEL:
 
 build:
 	$(BUILD) -o bin/ $(PROGRAMS:%=./cmd/%)
+
+# The standard Caddy, with the rouse module.
+caddy:
+	$(BUILD) -tags stockcaddy -o bin/ ./cmd/caddy
 
 run: setup build
 	@exec scripts/run.sh $(ROUSED_FLAGS)
@@ -26,6 +33,9 @@ install: setup build
 $(LINT):
 	CGO_ENABLED=0 GOBIN='$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
+$(GRPCURL):
+	CGO_ENABLED=0 GOBIN='$(@D)' go install github.com/fullstorydev/grpcurl/cmd/grpcurl@$(GRPCURL_VERSION)
+
 lint: $(LINT)
 	go vet -tags full ./...
 	'$(LINT)' run ./...
@@ -33,19 +43,22 @@ lint: $(LINT)
 test-programs: setup
 	@scripts/setup.sh ssh=openssh-client gcc=gcc /usr/include/stdlib.h=libc6-dev
 	$(BUILD) -o bin/race/ ./cmd/rouse ./cmd/rouse-guest
-	CGO_ENABLED=1 go build -race -o bin/race/ ./cmd/roused
+	@scripts/setup.sh --nginx
+	CGO_ENABLED=1 go build -race -tags stockcaddy -o bin/race/ ./cmd/roused ./cmd/caddy
 
 test: test-programs lint
 	RAPID_SEED=1 $(TEST) -timeout 14m $(TESTFLAGS) ./...
 
-test-full: test-programs lint fuzz
+test-full: $(GRPCURL) test-programs lint fuzz
 	@scripts/setup.sh debootstrap=debootstrap newuidmap=uidmap
 	$(TEST) -timeout 60m -tags full $(TESTFLAGS) ./...
 
 fuzz:
 	@scripts/fuzz.sh $(FUZZTIME)
 
-bench: setup build
+bench: setup build caddy
+	@scripts/setup.sh --nginx
+	@scripts/setup.sh wrk=wrk
 	@scripts/setup.sh debootstrap=debootstrap newuidmap=uidmap ssh=openssh-client
 	ROUSE_BIN='$(CURDIR)/bin' go run ./bench $(BENCHFLAGS) $(BENCH)
 

@@ -2,6 +2,7 @@
 # Installs what Rouse needs and does not find: Debian packages for the system,
 # and a kernel and BusyBox for the guests, unpacked into the user's cache.
 # Arguments name more packages to install, as PROGRAM=PACKAGE or /FILE=PACKAGE.
+# `setup.sh --nginx` unpacks nginx into the cache: installed, it would serve port 80.
 set -euo pipefail
 
 cache=${ROUSE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rouse}
@@ -31,15 +32,19 @@ install_packages() {
 }
 
 # The package lists are private, so that this needs no root and is never stale.
-fetch_guest_files() {
-	[ ! -d "$cache/kernel" ] || [ ! -f "$cache/busybox" ] || return 0
+begin_downloads() {
 	mkdir -p "$cache"
 	work=$(mktemp -d "$cache/setup-XXXXXX")
 	trap 'rm -rf "$work"' EXIT
 	cd "$work"
 	mkdir -p lists/partial
-	local apt=(-o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=1)
+	apt=(-o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=1)
 	apt-get "${apt[@]}" -qq update
+}
+
+fetch_guest_files() {
+	[ ! -d "$cache/kernel" ] || [ ! -f "$cache/busybox" ] || return 0
+	begin_downloads
 	if [ ! -d "$cache/kernel" ]; then
 		local kernel
 		kernel=$(LC_ALL=C apt-cache "${apt[@]}" depends linux-image-cloud-amd64 | awk '/Depends: linux-image/ {print $2}')
@@ -56,5 +61,15 @@ fetch_guest_files() {
 	fi
 }
 
+if [ "${1:-}" = --nginx ]; then
+	if [ ! -d "$cache/nginx" ] && ! command -v nginx >/dev/null; then
+		echo "setup: unpacking nginx into $cache"
+		begin_downloads
+		apt-get "${apt[@]}" -qq download nginx
+		dpkg-deb -x nginx_*.deb nginx
+		mv -T nginx "$cache/nginx"
+	fi
+	exit
+fi
 install_packages qemu-system-x86_64=qemu-system-x86 redis-server=redis-server mkfs.ext4=e2fsprogs "$@"
 fetch_guest_files

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/internal/locate"
+	"github.com/rouse-vm/rouse/internal/textfile"
 )
 
 // defaultAPI is where roused listens without --api.
@@ -37,10 +38,19 @@ func (a *app) client() (*api.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if a.connected, err = api.NewClient(address, token); err != nil {
+	client, err := api.NewClient(address, token)
+	if err != nil {
 		return nil, api.Invalid("ROUSE_API", "%v", err)
 	}
-	return a.connected, nil
+	if file := strings.TrimSpace(os.Getenv("ROUSE_CA_FILE")); file != "" {
+		roots, err := textfile.Roots(file)
+		if err != nil {
+			return nil, api.Invalid("ROUSE_CA_FILE", "%v", err)
+		}
+		client.Trust(roots)
+	}
+	a.connected = client
+	return client, nil
 }
 
 func (a *app) disconnect() {

@@ -35,7 +35,7 @@ func fetchModules(ctx context.Context) error {
 	if os.Getenv("ROUSE_BIN") != "" {
 		return nil
 	}
-	if result := Capture(exec.CommandContext(ctx, "go", "list", "-buildvcs=false", "-deps", module+"/cmd/...")); result.Code != 0 {
+	if result := Capture(exec.CommandContext(ctx, "go", "list", "-buildvcs=false", "-tags=stockcaddy", "-deps", module+"/internal/testbed/streams", module+"/cmd/...")); result.Code != 0 {
 		return fmt.Errorf("downloading the programs' modules: %s", result.Stderr)
 	}
 	return nil
