@@ -23,41 +23,48 @@ var sshd = workload{debian: true, command: []string{"sh", "-c", "mkdir -p /run/s
 // sshHost is how OpenSSH's clients know the plain guest.
 const sshHost = "plain"
 
-// startSSH starts both sides, and returns a way to run ssh or scp against the
-// plain guest. Guests have no NIC, so its bytes cross the same channel as ours.
+// startSSH starts both sides, and returns a way to run ssh or scp against the plain guest.
 func startSSH(ctx context.Context, r *rig) (id string, openSSH func(program string, args ...string) func() error, err error) {
 	id, plain, err := r.startBoth(ctx, sshd)
 	if err != nil {
 		return "", nil, err
 	}
-	key := plain.path("key")
+	return id, func(program string, args ...string) func() error {
+		return func() error { return succeed(plain.openSSH(ctx, program, args...)) }
+	}, plain.admitSSH(ctx, r)
+}
+
+// openSSH returns a command for one of OpenSSH's clients, after admitSSH.
+func (p *plainGuest) openSSH(ctx context.Context, program string, args ...string) *exec.Cmd {
+	return exec.CommandContext(ctx, program, append([]string{"-F", p.path("ssh_config")}, args...)...)
+}
+
+// admitSSH gives the guest's sshd a key, and an address on the host. Its bytes cross the same channel as ours.
+func (p *plainGuest) admitSSH(ctx context.Context, r *rig) error {
+	key := p.path("key")
 	if err := succeed(exec.CommandContext(ctx, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)); err != nil {
-		return "", nil, err
+		return err
 	}
 	public, err := os.ReadFile(key + ".pub")
 	if err != nil {
-		return "", nil, err
+		return err
 	}
 	authorize := []string{"sh", "-c", `mkdir -p /root/.ssh && printf %s "$0" > /root/.ssh/authorized_keys`, string(public)}
-	if code, output, err := plain.guest.Run(ctx, authorize, time.Minute); err != nil || code != 0 {
-		return "", nil, errors.Join(err, errors.New(output))
+	if code, output, err := p.guest.Run(ctx, authorize, time.Minute); err != nil || code != 0 {
+		return errors.Join(err, errors.New(output))
 	}
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
-		return "", nil, err
+		return err
 	}
 	r.undo = append(r.undo, listener.Close)
-	go plain.relay(ctx, listener)
+	go p.relay(ctx, listener)
 
 	// The default key exchange is several times slower in an emulated guest.
 	config := fmt.Sprintf("Host %s\nHostName 127.0.0.1\nPort %d\nUser root\nIdentityFile %q\nIdentitiesOnly yes\nBatchMode yes\n"+
 		"StrictHostKeyChecking accept-new\nUserKnownHostsFile %q\nKexAlgorithms curve25519-sha256\n",
-		sshHost, listener.Addr().(*net.TCPAddr).Port, key, plain.path("known_hosts"))
-	return id, func(program string, args ...string) func() error {
-		return func() error {
-			return succeed(exec.CommandContext(ctx, program, append([]string{"-F", plain.path("ssh_config")}, args...)...))
-		}
-	}, os.WriteFile(plain.path("ssh_config"), []byte(config), 0o600)
+		sshHost, listener.Addr().(*net.TCPAddr).Port, key, p.path("known_hosts"))
+	return os.WriteFile(p.path("ssh_config"), []byte(config), 0o600)
 }
 
 // relay joins a listener's connections to the guest's port, until it is closed.
