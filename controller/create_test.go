@@ -102,7 +102,9 @@ func TestAnUpdateChangesOnlyWhatItNames(t *testing.T) {
 func TestHistoryAndUnusedImagesAreKeptForTheirStatedTimes(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.importImage("v1")
+		r.importImage("unused")
 		r.create("a", api.Settings{Image: "v1"})
+		r.check(r.RemoveImage(r.ctx, "unused"))
 		r.check(r.RemoveImage(r.ctx, "v1"))
 		want(r, "the images in use", len(r.images.digests), 1)
 		op := r.done(r.Remove(r.ctx, "a", ""))

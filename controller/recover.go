@@ -196,13 +196,13 @@ func (sb *sandbox) recoverParked(hasMemory bool, reason string) {
 
 // reachLocked takes a record to RUNNING or PARKED by the steps that it has missed.
 func (sb *sandbox) reachLocked(to api.Status) {
-	switch from := sb.rec.Status; {
-	case from == to:
+	switch sb.rec.Status {
+	case to:
 		sb.saveLocked()
 		return
-	case from == running:
+	case running:
 		_ = sb.moveLocked(parking, restarted)
-	case from == parked, from == failed:
+	case parked, failed:
 		sb.rec.Reason = ""
 		_ = sb.moveLocked(waking, restarted)
 	}

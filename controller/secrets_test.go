@@ -16,6 +16,7 @@ func TestARedeliveryBootsTheRunningAndLeavesTheParkedParked(t *testing.T) {
 		}
 		r.park("parked")
 		r.parkCold("cold")
+		want(r, "what another secret makes stale", len(r.putSecret("OTHER", "new", true).Stale), 0)
 		change := r.putSecret("KEY", "new", true)
 		want(r, "the number of stale sandboxes", len(change.Stale), 2)
 		r.wantAnswer("running", api.DepthCold)
@@ -24,7 +25,7 @@ func TestARedeliveryBootsTheRunningAndLeavesTheParkedParked(t *testing.T) {
 		}
 		want(r, "the memory image is there", r.wantStatus("parked", api.StatusParked).HasMemory, false)
 		for _, name := range []string{"running", "parked", "cold"} {
-			r.admit(name).Release()
+			r.wake(name)
 			want(r, "the secret of "+name, r.memory(name).secrets[0].Value, "new")
 		}
 	})

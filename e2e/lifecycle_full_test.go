@@ -75,7 +75,7 @@ func TestKillsAtRandomMomentsLoseNoSyncedWriteAndLeaveNoOrphan(t *testing.T) {
 			}
 			t.Logf("round %d: the %s of %s %s, and it is %s", round, op.Kind, op.SandboxID, op.Status, l.Sandbox(op.SandboxID).Status)
 		}
-		for _, id := range strings.Fields(l.Run("list", "-q")) {
+		for id := range strings.FieldsSeq(l.Run("list", "-q")) {
 			box := l.Sandbox(id)
 			if box.ParentID == "" && box.Status == api.StatusFailed {
 				t.Errorf("a kill of the server alone failed %s: %s", id, box.Reason)

@@ -131,7 +131,7 @@ func TestSandboxesRecoverFromDamageAndCrashes(t *testing.T) {
 				l.t.Errorf("the operation is %+v, %v", op, err)
 			}
 			l.want("the note", l.sh(id, "cat /root/note"), "safe")
-			for _, other := range strings.Fields(l.Run("list", "-q")) {
+			for other := range strings.FieldsSeq(l.Run("list", "-q")) {
 				if other != id {
 					l.remove(other)
 				}

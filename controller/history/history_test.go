@@ -18,14 +18,12 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func withLog(t *testing.T, test func(*testing.T, *Log)) {
+func newLog(t *testing.T) *Log {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
-		db, _ := storetest.New(t)
-		log, err := Open(db)
-		check(t, err)
-		test(t, log)
-	})
+	db, _ := storetest.New(t)
+	log, err := Open(db)
+	check(t, err)
+	return log
 }
 
 // wantPage compares a page's numbers and its cursor, written as "1 3 >3".
@@ -43,8 +41,9 @@ func wantPage(t *testing.T, log *Log, sandboxID string, after uint64, wait time.
 }
 
 func TestEventsArePagedFilteredAndAwaited(t *testing.T) {
-	withLog(t, func(t *testing.T, log *Log) {
-		for _, id := range strings.Fields("a b a a b a") {
+	synctest.Test(t, func(t *testing.T) {
+		log := newLog(t)
+		for id := range strings.FieldsSeq("a b a a b a") {
 			log.Record(api.Event{SandboxID: id})
 		}
 		wantPage(t, log, "", 0, 0, "1 2 3 >3")
@@ -58,7 +57,8 @@ func TestEventsArePagedFilteredAndAwaited(t *testing.T) {
 }
 
 func TestNoCursorIsUsedTwiceEvenAfterAllIsPruned(t *testing.T) {
-	withLog(t, func(t *testing.T, log *Log) {
+	synctest.Test(t, func(t *testing.T) {
+		log := newLog(t)
 		log.Record(api.Event{SandboxID: "a"})
 		time.Sleep(KeepEvents + time.Second)
 		check(t, log.Prune(t.Context()))
@@ -73,7 +73,8 @@ func TestNoCursorIsUsedTwiceEvenAfterAllIsPruned(t *testing.T) {
 }
 
 func TestPastTheirNumberTheOldestGoFirst(t *testing.T) {
-	withLog(t, func(t *testing.T, log *Log) {
+	synctest.Test(t, func(t *testing.T) {
+		log := newLog(t)
 		for range pruneStep + 10 {
 			log.Record(api.Event{SandboxID: "a"})
 		}
@@ -85,7 +86,8 @@ func TestPastTheirNumberTheOldestGoFirst(t *testing.T) {
 }
 
 func TestAKeyStandsForOneRequestForADay(t *testing.T) {
-	withLog(t, func(t *testing.T, log *Log) {
+	synctest.Test(t, func(t *testing.T) {
+		log := newLog(t)
 		op := api.Operation{ID: NewOperationID(), Status: api.OperationRunning}
 		log.db.Write(Changes(op)...)
 		call := NewCall("key", api.OperationPark, "a", api.ParkRequest{})
