@@ -36,7 +36,6 @@ func TestMalformedFramesAreDroppedAndTheLinkGoesOn(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	g, origin := r.guest("app", everywhere), r.origin(7, echo)
-	g.sendFrame(nil)
 	packet := udpPacket(nic.Ends{Guest: g.at(4000), Remote: nameserver}, 0, []byte("short"))
 	for size := range len(packet) + 1 {
 		g.sendIP(packet[:size])

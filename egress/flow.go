@@ -48,12 +48,8 @@ func (s *sandbox) open(protocol policy.Protocol, ends nic.Ends) (*flow, policy.V
 	if listed {
 		verdict = f.ask(target)
 	}
-	switch {
-	case verdict.Action == policy.Deny:
-	case verdict.Reason == policy.ReasonPeer && f.peer == nil:
+	if verdict.Reason == policy.ReasonPeer && f.peer == nil {
 		verdict = policy.Refusal(policy.ReasonNoSuchPeer, "")
-	case !s.flowRate.Allow():
-		verdict = overLimit(s.d.Limits.FlowRate, "new flows a second")
 	}
 	// Names are logged in the place of the resolver and the proxy that read them.
 	if verdict.Action != policy.Depends && verdict.Reason != policy.ReasonResolver {
@@ -73,6 +69,7 @@ func overLimit(limit int, what string) policy.Verdict {
 	return policy.Refusal(policy.ReasonLimit, fmt.Sprint(limit, " ", what))
 }
 
+// enlist applies the limits. They come before the verdict, which may cost a question to the kernel.
 func (s *sandbox) enlist(f *flow) (refusal policy.Verdict, ok bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -82,6 +79,8 @@ func (s *sandbox) enlist(f *flow) (refusal policy.Verdict, ok bool) {
 		refusal = policy.Refusal(policy.ReasonUnreachable, "the sandbox has stopped")
 	case f.protocol == policy.TCP && s.connections >= s.d.Limits.Connections:
 		refusal = overLimit(s.d.Limits.Connections, "open connections")
+	case !s.flowRate.Allow():
+		refusal = overLimit(s.d.Limits.FlowRate, "new flows a second")
 	default:
 		ok = true
 		s.add(f)

@@ -51,8 +51,11 @@ func (f *flow) proxyHTTP(conn *nic.Conn) {
 				f.close()
 				return
 			}
-			o = &httpOrigin{flow: f, host: host, conn: origin, guest: guest, sent: make(chan *sniff.Request, 1), answered: make(chan bool)}
-			current.Store(o)
+			o = &httpOrigin{flow: f, host: host, conn: origin, guest: guest, sent: make(chan *sniff.Request, 1), answered: make(chan bool, 1)}
+			if current.Store(o); f.ctx.Err() != nil {
+				reset(origin)
+				return
+			}
 			go o.passResponses()
 		}
 		if !o.exchange(request, requests) {
@@ -80,10 +83,7 @@ type httpOrigin struct {
 func (o *httpOrigin) exchange(request *sniff.Request, requests *bufio.Reader) bool {
 	o.sent <- request
 	origin := watched{o.conn, o.flow}
-	err := o.flow.ctx.Err()
-	if err == nil {
-		_, err = origin.Write(request.Head)
-	}
+	_, err := origin.Write(request.Head)
 	if err == nil {
 		err = request.CopyBody(origin, requests)
 	}
@@ -91,7 +91,14 @@ func (o *httpOrigin) exchange(request *sniff.Request, requests *bufio.Reader) bo
 		// An origin may answer and close before it has read the body, and that answer is owed.
 		o.finish()
 		o.flow.close()
-		reset(o.conn)
+		return false
+	}
+	// The origin must learn at once of a guest that stops waiting for its answer.
+	if _, err := requests.Peek(1); err != nil {
+		if !errors.Is(err, io.EOF) {
+			o.flow.close()
+		}
+		o.finish()
 		return false
 	}
 	switched, open := <-o.answered

@@ -276,3 +276,17 @@ func TestHTTPWorksThroughTheProxy(t *testing.T) {
 	}
 	r.drained()
 }
+
+func TestAnOriginLearnsThatTheGuestStoppedWaiting(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	asked := make(chan struct{})
+	conn := r.guest("app", domains("example.com")).connect(r.origin(80, func(conn net.Conn) {
+		close(asked)
+		_, _ = io.Copy(io.Discard, conn)
+	}, "example.com"))
+	send(t, conn, get("example.com"))
+	next(t, asked)
+	conn.Close()
+	r.drained()
+}

@@ -26,7 +26,7 @@ const (
 )
 
 // ErrFraming says that the socket's bytes cannot be told apart as frames.
-var ErrFraming = errors.New("a frame is longer than any that a card sends")
+var ErrFraming = errors.New("a frame has a length that no card sends")
 
 // Fault is why a packet was dropped before it became part of a flow.
 type Fault int
@@ -89,7 +89,7 @@ func (n *NIC) Run() error {
 			return err
 		}
 		size := binary.BigEndian.Uint32(prefix)
-		if size > maxFrame {
+		if size < header.EthernetMinimumSize || size > maxFrame {
 			return ErrFraming
 		}
 		frame, err := peek(lengthSize + int(size))
@@ -114,10 +114,6 @@ func (n *NIC) Close() {
 }
 
 func (n *NIC) receive(frame []byte) {
-	if len(frame) < header.EthernetMinimumSize {
-		n.handler.Dropped(Malformed, netip.Addr{})
-		return
-	}
 	if header.Ethernet(frame).Type() != header.IPv4ProtocolNumber {
 		n.handler.Dropped(UnknownProtocol, netip.Addr{})
 		return
