@@ -4,6 +4,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -136,7 +137,7 @@ func (d *daemon) put(given control.Sandbox) (*sandbox, error) {
 	if s := find(d, d.byID, given.ID); s != nil && s.address != given.Address {
 		d.remove(s.id)
 	}
-	s, err := d.list(given, &policy.Peer{Name: given.Name, Rules: rules})
+	s, err := d.list(given, &policy.Peer{ID: given.ID, Name: given.Name, Rules: rules})
 	if err != nil {
 		return nil, err
 	}
@@ -159,7 +160,10 @@ func (d *daemon) list(given control.Sandbox, current *policy.Peer) (*sandbox, er
 		d.unname(s)
 	}
 	s.current.Store(current)
-	d.byID[s.id], d.byAddress[s.address], d.byName[current.Name] = s, s, s
+	d.byID[s.id], d.byAddress[s.address] = s, s
+	if current.Name != "" {
+		d.byName[current.Name] = s
+	}
 	return s, nil
 }
 
@@ -188,7 +192,11 @@ func (d *daemon) remove(id string) {
 func (d *daemon) PeerAt(address netip.Addr) policy.Peer { return find(d, d.byAddress, address).peer() }
 
 // PeerNamed implements policy.Node.
-func (d *daemon) PeerNamed(name string) policy.Peer { return find(d, d.byName, name).peer() }
+func (d *daemon) PeerNamed(name string) policy.Peer { return d.named(name).peer() }
+
+func (d *daemon) named(idOrName string) *sandbox {
+	return cmp.Or(find(d, d.byID, idOrName), find(d, d.byName, idOrName))
+}
 
 // IsHost implements policy.Node. It asks the kernel each time, so it knows of an
 // address that was added a moment ago, and of whole blocks that are routed locally.

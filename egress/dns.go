@@ -33,7 +33,7 @@ func (s *sandbox) resolve(message []byte, overTCP bool) (reply []byte, fetch fun
 		return query.Empty(dns.RcodeNameError), nil
 	}
 	if name, ok := policy.PeerName(target.Name); ok {
-		if peer := find(s.d, s.d.byName, name); peer != nil {
+		if peer := s.d.named(name); peer != nil {
 			return query.Local(peer.address), nil
 		}
 		return query.Empty(dns.RcodeNameError), nil

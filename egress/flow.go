@@ -26,6 +26,8 @@ type flow struct {
 	cancel context.CancelFunc
 	// active is when a byte last moved, counted from the daemon's start.
 	active atomic.Int64
+	// granted says that peer is awake and held.
+	granted atomic.Bool
 
 	mu sync.Mutex
 	// target and action are the last question that the flow asked, and its answer.

@@ -41,6 +41,7 @@ func (f *flow) holdPeer() (*nic.NIC, error) {
 			return nil, errors.New(grant.Failure)
 		}
 	}
+	f.granted.Store(true)
 	if card := f.peer.card(); card != nil {
 		return card, nil
 	}

@@ -62,6 +62,9 @@ func TestSandboxesMeetOnlyWhenBothAgree(t *testing.T) {
 	wantRefused(t, db, app.at(5432))
 	wantSeen(t, r.upstreamSaw())
 
+	if reply := app.lookup(db.ID+".internal", dns.TypeA); len(reply.Answer) != 1 {
+		t.Fatalf("by its ID, got %v", reply)
+	}
 	db.Name = "store"
 	r.put(db, fromPeers)
 	if old, renamed := app.lookup("db.internal", dns.TypeA), app.lookup("store.internal", dns.TypeA); len(old.Answer) != 0 || len(renamed.Answer) != 1 {
@@ -95,6 +98,17 @@ func TestAConnectionWakesItsReceiverAndHoldsItUntilItEnds(t *testing.T) {
 	conn.Close()
 	r.wantHolds(0)
 	r.drained()
+}
+
+func TestAConnectionWaitsThroughItsReceiversPark(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	app, db := r.guest("app", toPeers), r.guest("db", fromPeers)
+	db.listen(7, echo)
+	r.wake.Store(new(func(id string) error {
+		return errors.Join(r.client.Park(t.Context(), id), r.client.Attach(t.Context(), id, db.NIC))
+	}))
+	echoes(t, app.connect(db.at(7)))
 }
 
 func TestADatagramWaitsForItsReceiverToWake(t *testing.T) {

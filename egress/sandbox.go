@@ -149,13 +149,22 @@ func (s *sandbox) detach() {
 	}
 }
 
+// park spares the flows that wait for the sandbox, since they will wake it again.
 func (s *sandbox) park() {
+	awaited := false
 	for _, f := range s.openFlows() {
-		f.close()
+		if f.owner != s && !f.granted.Load() {
+			awaited = true
+		} else {
+			f.close()
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.parked = true
+	if awaited {
+		s.wanted = time.Now()
+	}
 	if len(s.flows) == 0 {
 		s.flows, s.udp = nil, nil
 	}
@@ -166,6 +175,7 @@ func (s *sandbox) retire() {
 	defer s.attaching.Unlock()
 	s.retired = true
 	s.detach()
-	// Peers may be waiting for it to wake.
-	s.park()
+	for _, f := range s.openFlows() {
+		f.close()
+	}
 }

@@ -87,7 +87,7 @@ func (s *session) Replace(all []control.Sandbox, _ *control.None) error {
 			continue
 		}
 		if err := s.Attach(control.Attachment{ID: given.ID, NIC: given.NIC}, nil); err != nil {
-			s.d.Log.Warn("could not attach a NIC", "sandbox", given.ID, "error", err)
+			s.d.Log.Debug("could not attach a NIC", "sandbox", given.ID, "error", err)
 		}
 	}
 	return errors.Join(failures...)

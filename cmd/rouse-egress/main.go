@@ -45,7 +45,7 @@ func main() {
 	flags.StringVar(&o.socket, "socket", "", "listen for roused on a unix socket at this `path`")
 	flags.IntVar(&o.socketFD, "socket-fd", 0, "listen on the inherited socket with this descriptor `number`")
 	flags.StringVar(&o.subnet, "subnet", "10.88.0.0/16", "the `block` of the sandboxes' addresses")
-	flags.StringSliceVar(&o.upstreams, "dns-upstream", nil, "look allowed names up at this `IP[:PORT]`; repeatable (default: the servers in /etc/resolv.conf)")
+	flags.StringSliceVar(&o.upstreams, "dns-upstream", nil, "look allowed names up at this `HOST:PORT`, or IP; repeatable (default: the servers in /etc/resolv.conf)")
 	command.MarkFlagsOneRequired("socket", "socket-fd")
 	command.MarkFlagsMutuallyExclusive("socket", "socket-fd")
 	if err := command.Execute(); err != nil {

@@ -47,7 +47,7 @@ func (c *Client) Close() {
 }
 
 // Replace puts each of all, and removes every other sandbox. It passes over a
-// NIC that cannot be attached, since its VMM may just have ended.
+// NIC that cannot be attached, since its VMM may have ended.
 func (c *Client) Replace(ctx context.Context, all []Sandbox) error {
 	_, err := call[None](ctx, c, "Replace", all)
 	return err

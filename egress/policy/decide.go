@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"net/netip"
 	"strings"
 )
@@ -42,15 +43,16 @@ type Flow struct {
 
 // Peer is another sandbox of the node.
 type Peer struct {
-	Name  string
-	Rules *Rules
+	// Each of these, if set, is a name in PeerZone.
+	ID, Name string
+	Rules    *Rules
 }
 
 // Node holds the facts that are in no policy.
 type Node interface {
 	// PeerAt and PeerNamed return the zero Peer if there is none.
 	PeerAt(address netip.Addr) Peer
-	PeerNamed(name string) Peer
+	PeerNamed(idOrName string) Peer
 	IsHost(address netip.Addr) bool
 }
 
@@ -190,8 +192,12 @@ func (r *Rules) toPeer(flow Flow, peer Peer) Verdict {
 		return Refusal(ReasonPeerRefuses, "")
 	}
 	if r.byName(flow) {
-		if named := r.lookup(peer.Name + "." + PeerZone); named.Action == Deny {
-			return named
+		byID, byName := peer.ID+"."+PeerZone, peer.Name+"."+PeerZone
+		if denied := cmp.Or(r.denyDomains.match(byID), r.denyDomains.match(byName)); denied != "" {
+			return Refusal(ReasonDenyOutDomains, denied)
+		}
+		if r.allowDomains.match(byID) == "" && r.allowDomains.match(byName) == "" {
+			return Refusal(ReasonNameNotListed, "")
 		}
 	}
 	return Verdict{Allow, ReasonPeer, rule}

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -23,38 +25,37 @@ const (
 	lookupTime  = 8 * time.Second
 )
 
-// Servers lists the upstream servers, which must recurse.
-type Servers func() ([]netip.AddrPort, error)
+// Servers lists the upstream servers as HOST:PORT. They must recurse.
+type Servers func() ([]string, error)
 
-// FromList reads servers that are written as IP or IP:PORT.
+// FromList reads servers that are written as IP or HOST:PORT.
 func FromList(given []string) (Servers, error) {
-	var servers []netip.AddrPort
+	var servers []string
 	for _, text := range given {
-		server, err := netip.ParseAddrPort(strings.TrimSpace(text))
-		if address, bare := netip.ParseAddr(strings.TrimSpace(text)); bare == nil {
-			server, err = netip.AddrPortFrom(address, 53), nil
+		server := strings.TrimSpace(text)
+		if _, err := netip.ParseAddr(server); err == nil {
+			server = net.JoinHostPort(server, "53")
 		}
-		if err != nil || server.Port() == 0 {
-			return nil, fmt.Errorf("%q is not an IP address with an optional port, such as 192.0.2.1 or 192.0.2.1:5353", text)
+		host, port, err := net.SplitHostPort(server)
+		if number, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil || number == 0 || host == "" {
+			return nil, fmt.Errorf("%q is not an IP address or HOST:PORT, such as 192.0.2.1 or localhost:5353", text)
 		}
 		servers = append(servers, server)
 	}
-	return func() ([]netip.AddrPort, error) { return servers, nil }, nil
+	return func() ([]string, error) { return servers, nil }, nil
 }
 
 // FromFile reads the servers from a resolv.conf at each use, and so follows a
 // host that moves between networks.
 func FromFile(path string) Servers {
-	return func() ([]netip.AddrPort, error) {
+	return func() ([]string, error) {
 		config, err := dns.ClientConfigFromFile(path)
 		if err != nil {
 			return nil, err
 		}
-		var servers []netip.AddrPort
+		var servers []string
 		for _, server := range config.Servers {
-			if address, err := netip.ParseAddr(server); err == nil {
-				servers = append(servers, netip.AddrPortFrom(address, 53))
-			}
+			servers = append(servers, net.JoinHostPort(server, config.Port))
 		}
 		if len(servers) == 0 {
 			return nil, fmt.Errorf("%s has no nameserver", path)
@@ -155,14 +156,14 @@ func (r *Resolver) ask(question dns.Question) (*dns.Msg, error) {
 	return nil, errors.Join(err, ctx.Err())
 }
 
-func exchange(ctx context.Context, server netip.AddrPort, question dns.Question) (*dns.Msg, error) {
+func exchange(ctx context.Context, server string, question dns.Question) (*dns.Msg, error) {
 	query := new(dns.Msg).SetQuestion(question.Name, question.Qtype).SetEdns0(maxUDP, false)
 	client := dns.Client{Timeout: attemptTime}
-	reply, _, err := client.ExchangeContext(ctx, query, server.String())
+	reply, _, err := client.ExchangeContext(ctx, query, server)
 	// A server that ignores our size sends more than is read, which then does not parse.
 	if reply != nil && (reply.Truncated || err != nil) {
 		client.Net = "tcp"
-		reply, _, err = client.ExchangeContext(ctx, query, server.String())
+		reply, _, err = client.ExchangeContext(ctx, query, server)
 	}
 	switch {
 	case err != nil:

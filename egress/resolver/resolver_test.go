@@ -128,7 +128,7 @@ func TestServersComeFromAListOrFromResolvConf(t *testing.T) {
 		}
 	}
 	if _, err := FromList([]string{"dns.example.com"}); err == nil {
-		t.Error("a name was taken for a server")
+		t.Error("a name with no port was taken for a server")
 	}
 }
 
