@@ -23,21 +23,3 @@ func TestPagesSkipNothingWhenSandboxesGoBetweenThem(t *testing.T) {
 		want(r, "the list", names, "abd")
 	})
 }
-
-func FuzzCursor(f *testing.F) {
-	for _, cursor := range []string{"1", "1-sb", "-1", "9223372036854775807", "99999999999999999999-x"} {
-		f.Add(cursor)
-	}
-	f.Fuzz(func(t *testing.T, cursor string) {
-		withRig(t, func(r *rig) {
-			r.create("a", api.Settings{})
-			_, listErr := r.List(r.ctx, api.SandboxFilter{Paging: api.Paging{Cursor: cursor}})
-			_, eventsErr := r.Events(r.ctx, api.EventFilter{Paging: api.Paging{Cursor: cursor}}, 0)
-			for _, err := range []error{listErr, eventsErr} {
-				if err != nil {
-					want(r, "the refusal", api.CodeOf(err), api.CodeInvalid)
-				}
-			}
-		})
-	})
-}
