@@ -13,8 +13,8 @@ import (
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/ignite/image"
 	"github.com/rouse-vm/rouse/ignite/kernel"
-	"github.com/rouse-vm/rouse/ignite/vmm"
 	"github.com/rouse-vm/rouse/internal/assets"
+	"github.com/rouse-vm/rouse/internal/driver"
 	"github.com/rouse-vm/rouse/internal/testbed"
 	"github.com/rouse-vm/rouse/internal/testbed/debian"
 	"github.com/rouse-vm/rouse/internal/tsc"
@@ -41,7 +41,7 @@ func newLab(ctx context.Context) (_ *lab, err error) {
 	}
 	l.initramfs, l.disk = filepath.Join(l.dir, "initramfs"), filepath.Join(l.dir, "blank.raw")
 	l.store, err = image.NewStore(filepath.Join(l.dir, "images"), assets.BusyBox())
-	if err := errors.Join(err, l.packKernel(), vmm.FormatDisk(ctx, l.disk)); err != nil {
+	if err := errors.Join(err, l.packKernel(), driver.FormatDisk(ctx, l.disk)); err != nil {
 		return nil, errors.Join(err, l.close())
 	}
 	return l, nil

@@ -78,6 +78,7 @@ func (c *Controller) enrol(rec record, kind api.OperationKind) (op *operation, e
 		return nil, err
 	}
 	rec.Status, rec.Disk, rec.HostKey, rec.LineageID = creating, Key(rec.ID), newHostKey(), cmp.Or(rec.LineageID, rec.ID)
+	rec.Runtime = cmp.Or(rec.Runtime, c.driver.Runtime().Name)
 	rec.CreatedAt = time.Now().UTC()
 	rec.UpdatedAt = rec.CreatedAt
 
@@ -97,7 +98,7 @@ func (c *Controller) create(ctx context.Context, op *operation, waitPort uint16)
 	// A disk that no durable record names is deleted at start-up.
 	err := c.db.Flush(ctx)
 	if err == nil {
-		err = c.driver.Create(ctx, rec.Disk)
+		err = c.driver.Create(ctx, rec.Disk, rec.Runtime)
 	}
 	if err != nil {
 		return op.fail(fmt.Errorf("make the disk: %w", err), api.CodeInternal)

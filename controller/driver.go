@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"io"
+	"net/netip"
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/guest"
@@ -21,16 +22,20 @@ type Machine struct {
 	Memory      api.Size
 	// NIC gives it a network interface. Without one it has only loopback.
 	NIC bool
+	// Address is the one that Client.Resume will give it.
+	Address netip.Addr
 }
 
 // Driver stores and runs sandboxes. It is safe for concurrent use, but the
 // caller makes at most one changing call at a time for each Key. A call that
 // fails leaves no new files, and leaves its source as it was.
 type Driver interface {
+	// Runtime is what runs new sandboxes.
 	Runtime() api.Runtime
 
-	// Create makes an empty writable disk, durably.
-	Create(ctx context.Context, key Key) error
+	// Create makes an empty writable disk, durably. It and its copies run on the named
+	// runtime for good.
+	Create(ctx context.Context, key Key, runtime string) error
 	// Start runs a stored state, from its memory image if it has a usable one.
 	// That image is durably consumed first, and kept if Start fails before the
 	// guest has run. The guest's processes stay frozen until Client.Resume; after

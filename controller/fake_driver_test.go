@@ -119,7 +119,7 @@ func (*fakeDriver) Runtime() api.Runtime { return api.Runtime{Name: "fake"} }
 func (*fakeDriver) MakeRoom(api.Size)    {}
 func (*fakeDriver) Close() error         { return nil }
 
-func (d *fakeDriver) Create(_ context.Context, key controller.Key) error {
+func (d *fakeDriver) Create(_ context.Context, key controller.Key, _ string) error {
 	return d.step("Create", func() error { return d.put(key, &fakeState{files: map[string]string{}}) })
 }
 

@@ -36,7 +36,7 @@ func (c *Controller) Get(_ context.Context, ref string) (api.Sandbox, error) {
 func (c *Controller) viewLocked(sb *sandbox) api.Sandbox {
 	rec, s := &sb.rec, &sb.rec.Spec
 	view := api.Sandbox{
-		ID: rec.ID, Name: rec.Name, Status: rec.Status, Reason: rec.Reason, Runtime: c.driver.Runtime().Name,
+		ID: rec.ID, Name: rec.Name, Status: rec.Status, Reason: rec.Reason, Runtime: rec.Runtime,
 		Address: rec.Address.String(), SSHHostKey: rec.HostKey.Public, ParentID: rec.ParentID, LineageID: rec.LineageID,
 		Template: s.Template, Image: s.Image, ImageDigest: rec.Image.Digest,
 		Command: append([]string{}, s.Main(rec.Image.Config).Args...), Env: s.Env, Labels: s.Labels,

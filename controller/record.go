@@ -29,6 +29,7 @@ type record struct {
 	Spec      spec.Spec   `json:"spec"`
 	Image     pinnedImage `json:"image"`
 	Disk      Key         `json:"disk"`
+	Runtime   string      `json:"runtime"`
 	Address   netip.Addr  `json:"address"`
 	HostKey   hostKey     `json:"host_key"`
 	ParentID  string      `json:"parent_id,omitempty"`
@@ -78,7 +79,7 @@ func newHostKey() hostKey {
 // offspring is what a fork or a restore takes from r.
 func (r *record) offspring(name string) record {
 	return record{
-		Name: name, Spec: r.Spec.Inherited(), Image: r.Image, ParentID: r.ID, LineageID: r.LineageID,
+		Name: name, Spec: r.Spec.Inherited(), Image: r.Image, Runtime: r.Runtime, ParentID: r.ID, LineageID: r.LineageID,
 		// Memory that can be copied holds no secrets, and a cold boot delivers them.
 		Outdated: len(r.Spec.Secrets) > 0,
 	}
@@ -88,7 +89,7 @@ func (r *record) offspring(name string) record {
 func (r *record) ref() string { return cmp.Or(r.Name, r.ID) }
 
 func (r *record) machine() Machine {
-	return Machine{Key: r.Disk, ImageDigest: r.Image.Digest, CPUs: r.Spec.CPUs, Memory: r.Spec.Memory, NIC: r.Spec.Network != api.NetworkNone}
+	return Machine{Key: r.Disk, ImageDigest: r.Image.Digest, CPUs: r.Spec.CPUs, Memory: r.Spec.Memory, NIC: r.Spec.Network != api.NetworkNone, Address: r.Address}
 }
 
 // identity has the ID as the host name, so that a rename cannot make it wrong.

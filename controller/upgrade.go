@@ -177,7 +177,7 @@ func (c *Controller) commitSwap(ctx context.Context, op *operation, old, next *r
 // a file, so that the two guests never need memory at the same time.
 func (c *Controller) carryOver(ctx context.Context, sb *sandbox, from, to *record, named []string) error {
 	paths := spec.KeptPaths(named, from.Image.Config, to.Image.Config)
-	if err := c.driver.Create(ctx, to.Disk); err != nil || len(paths) == 0 {
+	if err := c.driver.Create(ctx, to.Disk, to.Runtime); err != nil || len(paths) == 0 {
 		return err
 	}
 	file, err := os.CreateTemp(c.config.Dir, "upgrade-")

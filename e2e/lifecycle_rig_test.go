@@ -154,7 +154,7 @@ func (l lifeRig) wantReserved(memory api.Size) {
 }
 
 // stateDir is where the disk and memory image of a sandbox or a snapshot are.
-func (l lifeRig) stateDir(id string) string { return filepath.Join(l.Data, "microvm", "states", id) }
+func (l lifeRig) stateDir(id string) string { return filepath.Join(l.Data, "sandboxes", "states", id) }
 
 func (l lifeRig) wantNoFiles(ids ...string) {
 	l.t.Helper()
@@ -172,7 +172,7 @@ func (l lifeRig) killVMM(id string) {
 		links, _ := filepath.Glob("/proc/" + strconv.Itoa(pid) + "/fd/*")
 		if slices.ContainsFunc(links, func(link string) bool {
 			path, _ := os.Readlink(link)
-			return strings.HasSuffix(path, "/"+id+"/disk.raw")
+			return strings.HasSuffix(path, "/"+id+"/microvm.disk")
 		}) {
 			l.Check(syscall.Kill(pid, syscall.SIGKILL))
 			l.Eventually("the VMM has gone", func() bool { return !slices.Contains(l.VMMs(), pid) })

@@ -12,8 +12,8 @@ import (
 )
 
 func TestTheVMMIsConfined(t *testing.T) {
-	d, b := running(t, testConfig(t))
-	proc := fmt.Sprintf("/proc/%d/", d.instance(b.Key).vmm.PID())
+	_, b := running(t, 0)
+	proc := fmt.Sprintf("/proc/%d/", b.Driver.VM(b.Key).(*vm).PID())
 	read := func(name string) string {
 		text, err := os.ReadFile(proc + name)
 		must(t, err)
@@ -70,7 +70,7 @@ func TestTheVMMIsConfined(t *testing.T) {
 	})
 
 	t.Run("it can write no file but its own disk and lock", func(t *testing.T) {
-		own := d.folder(b.Key)
+		own := b.Folder()
 		entries, err := os.ReadDir(proc + "fd")
 		must(t, err)
 		var writable []string
@@ -83,7 +83,7 @@ func TestTheVMMIsConfined(t *testing.T) {
 			}
 		}
 		slices.Sort(writable)
-		if want := []string{own.disk(), own.path("vmm.lock")}; !slices.Equal(slices.Compact(writable), want) {
+		if want := []string{own.Disk(), own.Path("vmm.lock")}; !slices.Equal(slices.Compact(writable), want) {
 			t.Errorf("it can write %v, want %v", writable, want)
 		}
 	})

@@ -39,23 +39,23 @@ func (h host) canResume(hardware vmm.Hardware, old host) error {
 	return nil
 }
 
-func (d *Driver) findHost(ctx context.Context, build, accelerator string) error {
+func (r *Runtime) findHost(ctx context.Context, build string) (api.Runtime, error) {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
-		return err
+		return api.Runtime{}, err
 	}
 	cpus, err := proc.CPUInfo()
 	if err != nil {
-		return err
+		return api.Runtime{}, err
 	}
 	features := sha256.Sum256(fmt.Appendln(nil, cpus[0].VendorID, cpus[0].Flags))
-	d.host = host{Features: fmt.Sprintf("%.8x", features), TSCKHz: tsc.KHz()}
+	r.host = host{Features: fmt.Sprintf("%.8x", features), TSCKHz: tsc.KHz()}
 
-	v, err := d.chooseAccelerator(ctx, build, accelerator)
-	d.host.KVM = v.KVM
-	d.runtime = api.Runtime{Name: "microvm", Accelerator: Emulated, Detail: v.Detail}
+	v, err := r.chooseAccelerator(ctx, build, r.config.Accelerator)
+	r.host.KVM = v.KVM
+	info := api.Runtime{Name: Name, Accelerator: Emulated, Detail: v.Detail}
 	if v.KVM {
-		d.runtime.Accelerator = KVM
+		info.Accelerator = KVM
 	}
-	return err
+	return info, err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/rouse-vm/rouse/controller/drivertest"
 	"github.com/rouse-vm/rouse/ignite/image"
 	"github.com/rouse-vm/rouse/internal/assets"
+	"github.com/rouse-vm/rouse/internal/driver"
 	"github.com/rouse-vm/rouse/internal/testbed"
 	"github.com/rouse-vm/rouse/internal/testbed/needs"
 )
@@ -37,7 +38,8 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func testConfig(t *testing.T) Config {
+// open returns a driver that is closed with the test, its runtime, and its base image.
+func open(t *testing.T, warmCache api.Size) (*driver.Driver, *Runtime, string) {
 	t.Helper()
 	needs.Setup(t)
 	dir, err := testDir()
@@ -46,30 +48,28 @@ func testConfig(t *testing.T) Config {
 	must(t, err)
 	images, err := image.NewStore(filepath.Join(dir, "images"), assets.BusyBox())
 	must(t, err)
-	return Config{Dir: filepath.Join(dir, "microvm"), Agent: agent, WarmCache: 1 << 30, Images: images}
-}
-
-// open returns a driver that is closed with the test, and its base image.
-func open(t *testing.T, config Config) (*Driver, string) {
-	t.Helper()
-	d, err := New(t.Context(), config)
+	r := New(Config{Dir: filepath.Join(dir, Name), Agent: agent, Images: images})
+	d, err := driver.New(t.Context(), driver.Config{Dir: filepath.Join(dir, "sandboxes"), WarmCache: warmCache, Runtimes: []driver.Runtime{r}})
 	must(t, err)
 	t.Cleanup(func() { must(t, d.Close()) })
-	base, err := config.Images.Base(t.Context())
+	base, err := images.Base(t.Context())
 	must(t, err)
-	return d, base.Digest
+	return d, r, base.Digest
 }
 
 // running returns a guest that has booted.
-func running(t *testing.T, config Config) (*Driver, *drivertest.Box) {
+func running(t *testing.T, warmCache api.Size) (*Runtime, *drivertest.Box) {
 	t.Helper()
-	d, base := open(t, config)
+	d, r, base := open(t, warmCache)
 	b := drivertest.NewBox(t, d, base)
 	b.Start(api.DepthCold)
-	return d, b
+	return r, b
 }
 
 func TestConformance(t *testing.T) {
-	d, base := open(t, testConfig(t))
-	drivertest.Run(t, drivertest.Subject{Driver: d, ImageDigest: base})
+	drivertest.Run(t, drivertest.Subject{Open: func(t *testing.T) (*driver.Driver, string) {
+		t.Helper()
+		d, _, base := open(t, api.GiB)
+		return d, base
+	}})
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rouse-vm/rouse/ignite/vmm"
+	"github.com/rouse-vm/rouse/internal/driver"
 	"github.com/rouse-vm/rouse/internal/durable"
 )
 
@@ -33,7 +34,7 @@ type verdict struct {
 	Detail string `json:"detail"`
 }
 
-func (d *Driver) chooseAccelerator(ctx context.Context, build, wanted string) (verdict, error) {
+func (r *Runtime) chooseAccelerator(ctx context.Context, build, wanted string) (verdict, error) {
 	if wanted == Emulated {
 		return verdict{Detail: "emulation was asked for"}, nil
 	}
@@ -41,7 +42,7 @@ func (d *Driver) chooseAccelerator(ctx context.Context, build, wanted string) (v
 		return withoutKVM(wanted, err)
 	}
 	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	path, key := filepath.Join(d.dir, "accelerator"), build+" "+string(bootID)
+	path, key := filepath.Join(r.config.Dir, "accelerator"), build+" "+string(bootID)
 	var v verdict
 	if text, err := os.ReadFile(path); err == nil && json.Unmarshal(text, &v) == nil && v.For == key && (v.KVM || wanted != KVM) {
 		return v, nil
@@ -52,7 +53,7 @@ func (d *Driver) chooseAccelerator(ctx context.Context, build, wanted string) (v
 		limit = bootTime
 	}
 	v = verdict{KVM: true, Detail: "a probe guest ran on KVM"}
-	if cause := d.probe(ctx, limit); cause != nil {
+	if cause := r.probe(ctx, limit); cause != nil {
 		var err error
 		// A quick failure is one that the user may mend, so it is tried at each start.
 		if v, err = withoutKVM(wanted, cause); err != nil || ctx.Err() != nil || !errors.Is(cause, errProbeHung) {
@@ -88,15 +89,15 @@ func mayOpenKVM() error {
 }
 
 // probe boots a guest, because /dev/kvm can open and still hang every kernel.
-func (d *Driver) probe(ctx context.Context, limit time.Duration) error {
-	base, err := d.images.Base(ctx)
+func (r *Runtime) probe(ctx context.Context, limit time.Duration) error {
+	base, err := r.config.Images.Base(ctx)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	hardware := vmm.Hardware{Layout: vmm.Layout, KVM: true, CPUs: 1, Memory: 64 << 20}
-	err = d.boot(ctx, base.Digest, hardware, func(*vmm.VMM, folder) error { return nil })
+	err = r.boot(ctx, base.Digest, hardware, func(*vmm.VMM, driver.Folder) error { return nil })
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("%w in %s", errProbeHung, limit)
 	}

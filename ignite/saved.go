@@ -5,14 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/rouse-vm/rouse/ignite/memory"
 	"github.com/rouse-vm/rouse/ignite/vmm"
+	"github.com/rouse-vm/rouse/internal/driver"
 )
-
-// stepTime bounds one command to a VMM. Pausing waits for the disk's writes.
-const stepTime = 60 * time.Second
 
 // origin is what a guest was booted as. It goes wherever its memory goes.
 type origin struct {
@@ -30,8 +27,8 @@ type saved struct {
 }
 
 // save writes the memory image of a paused guest to its own folder, unsynced.
-func save(ctx context.Context, v *vmm.VMM, f folder, o origin, clean bool) error {
-	stepCtx, cancel := context.WithTimeout(ctx, stepTime)
+func save(ctx context.Context, v *vmm.VMM, f driver.Folder, o origin, clean bool) error {
+	stepCtx, cancel := context.WithTimeout(ctx, driver.StepTime)
 	defer cancel()
 	devices, err := v.SaveDevices(stepCtx)
 	if err != nil {
@@ -40,36 +37,36 @@ func save(ctx context.Context, v *vmm.VMM, f folder, o origin, clean bool) error
 	return saved{o, clean, devices}.write(ctx, v, f)
 }
 
-func (s saved) write(ctx context.Context, v *vmm.VMM, f folder) error {
+func (s saved) write(ctx context.Context, v *vmm.VMM, f driver.Folder) error {
 	state, err := json.Marshal(s)
 	if err != nil {
 		return err
 	}
-	return memory.Save(ctx, string(f), v.RAM, state)
+	return memory.Save(ctx, f.Dir, v.RAM, state)
 }
 
 // load spawns a VMM and loads a folder's memory image into it, paused. The error
-// wraps memory.ErrUnusable only if the image is at fault.
-func (d *Driver) load(ctx context.Context, f folder, want origin) (*vmm.VMM, saved, error) {
+// wraps driver.ErrUnusable only if the image is at fault.
+func (r *Runtime) load(ctx context.Context, f driver.Folder, want origin) (*vmm.VMM, saved, error) {
 	var s saved
-	delta, err := memory.Open(string(f), want.Hardware.RAM())
+	delta, err := memory.Open(f.Dir, want.Hardware.RAM())
 	if err != nil {
 		return nil, s, err
 	}
 	defer delta.Close()
 	if err = json.Unmarshal(delta.State, &s); err == nil {
-		err = d.host.canResume(s.Hardware, s.Host)
+		err = r.host.canResume(s.Hardware, s.Host)
 	}
 	if err == nil && (s.ImageDigest != want.ImageDigest || s.Hardware.CPUs != want.Hardware.CPUs || s.Hardware.NIC != want.Hardware.NIC) {
 		err = errors.New("it is of another image, network mode or number of CPUs")
 	}
 	if err != nil {
-		return nil, s, fmt.Errorf("%w: %w", memory.ErrUnusable, err)
+		return nil, s, fmt.Errorf("%w: %w", driver.ErrUnusable, err)
 	}
 
 	read := make(chan error, 1)
 	go func() { read <- delta.ReadPages() }()
-	v, err := d.spawn(ctx, f, s.origin, vmm.Config{Disk: f.disk(), Devices: s.Devices})
+	v, err := r.spawn(ctx, f, s.origin, vmm.Config{Disk: f.Disk(), Devices: s.Devices})
 	readErr := <-read
 	if err != nil {
 		return nil, s, err
@@ -88,9 +85,9 @@ func (d *Driver) load(ctx context.Context, f folder, want origin) (*vmm.VMM, sav
 }
 
 // spawn completes config, and returns a VMM that takes commands.
-func (d *Driver) spawn(ctx context.Context, f folder, o origin, config vmm.Config) (v *vmm.VMM, err error) {
-	config.Hardware, config.QEMU, config.Launcher, config.Dir = o.Hardware, d.qemu, d.launcher, string(f)
-	if config.Image, err = d.images.Path(o.ImageDigest); err != nil {
+func (r *Runtime) spawn(ctx context.Context, f driver.Folder, o origin, config vmm.Config) (v *vmm.VMM, err error) {
+	config.Hardware, config.QEMU, config.Launcher, config.Dir = o.Hardware, r.qemu, r.launcher, f.Dir
+	if config.Image, err = r.config.Images.Path(o.ImageDigest); err != nil {
 		return nil, err
 	}
 	if v, err = vmm.Spawn(ctx, config); err != nil {

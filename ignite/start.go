@@ -4,106 +4,71 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 
-	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller"
-	"github.com/rouse-vm/rouse/ignite/memory"
 	"github.com/rouse-vm/rouse/ignite/vmm"
+	"github.com/rouse-vm/rouse/internal/driver"
 )
 
 // originFile tells a later process what the folder's live VMM is.
 const originFile = "vmm.json"
 
-// Start implements controller.Driver.
-func (d *Driver) Start(ctx context.Context, machine controller.Machine) (controller.Instance, controller.Started, error) {
-	if d.instance(machine.Key) != nil {
-		return nil, controller.Started{}, fmt.Errorf("%s is running", machine.Key)
+func (r *Runtime) originOf(machine controller.Machine) origin {
+	return origin{
+		Hardware: vmm.Hardware{Layout: vmm.Layout, KVM: r.host.KVM, CPUs: machine.CPUs, Memory: int64(machine.Memory), NIC: machine.NIC},
+		Host:     r.host, ImageDigest: machine.ImageDigest,
 	}
-	p, started, err := d.prepare(ctx, machine)
-	if err != nil {
-		return nil, started, err
-	}
-	// From here the disk can move on, so the memory image is spent.
-	if err := d.folder(machine.Key).setMark(markRunning); err != nil {
-		p.vmm.Close()
-		return nil, started, err
-	}
-	i, err := d.run(ctx, p)
-	if err != nil {
-		return nil, started, err
-	}
-	return i, started, nil
 }
 
-// paused is a VMM that holds a whole guest and is not running it.
-type paused struct {
-	key    controller.Key
-	vmm    *vmm.VMM
-	origin origin
-	clean  bool // the channel ended between frames
+// Boot resumes a template.
+func (r *Runtime) Boot(ctx context.Context, f driver.Folder, machine controller.Machine) (driver.Paused, error) {
+	p, err := r.loadTemplate(ctx, f, machine)
+	if errors.Is(err, driver.ErrUnusable) {
+		r.config.Logger.Warn("booting a template again", "cause", err)
+		r.templates.discard(r.originOf(machine))
+		p, err = r.loadTemplate(ctx, f, machine)
+	}
+	return p, err
 }
 
-// prepare takes the quickest way to a paused guest.
-func (d *Driver) prepare(ctx context.Context, machine controller.Machine) (paused, controller.Started, error) {
-	if p, ok := d.warm.take(ctx, machine.Key); ok {
-		return p, controller.Started{Depth: api.DepthWarm}, nil
+func (r *Runtime) loadTemplate(ctx context.Context, f driver.Folder, machine controller.Machine) (driver.Paused, error) {
+	if err := r.templates.share(ctx, r.originOf(machine), f); err != nil {
+		return driver.Paused{}, err
 	}
-	f := d.folder(machine.Key)
-	want := origin{
-		Hardware: vmm.Hardware{Layout: vmm.Layout, KVM: d.host.KVM, CPUs: machine.CPUs, Memory: int64(machine.Memory), NIC: machine.NIC},
-		Host:     d.host, ImageDigest: machine.ImageDigest,
-	}
-	started := controller.Started{Depth: api.DepthCold}
-	m, err := f.mark()
-	if err != nil {
-		return paused{}, started, fmt.Errorf("the sandbox's disk: %w", err)
-	}
-	if m == markParked {
-		p, err := d.loadPaused(ctx, machine.Key, want)
-		if !errors.Is(err, memory.ErrUnusable) {
-			return p, controller.Started{Depth: api.DepthMemory}, err
-		}
-		started.ColdReason = err.Error()
-	}
-	if m != markCold {
-		if err := f.setMark(markCold); err != nil {
-			return paused{}, started, err
-		}
-	}
-	p, err := d.loadTemplate(ctx, machine.Key, want)
-	if errors.Is(err, memory.ErrUnusable) {
-		d.log.Warn("booting a template again", "cause", err)
-		d.templates.discard(want)
-		p, err = d.loadTemplate(ctx, machine.Key, want)
-	}
-	if err != nil {
-		_ = memory.Delete(string(f))
-	}
-	return p, started, err
+	return r.Load(ctx, f, machine)
 }
 
-func (d *Driver) loadTemplate(ctx context.Context, key controller.Key, want origin) (paused, error) {
-	if err := d.templates.share(ctx, want, d.folder(key)); err != nil {
-		return paused{}, err
-	}
-	return d.loadPaused(ctx, key, want)
-}
-
-func (d *Driver) loadPaused(ctx context.Context, key controller.Key, want origin) (paused, error) {
-	f := d.folder(key)
-	v, s, err := d.load(ctx, f, want)
+// Load implements driver.Runtime.
+func (r *Runtime) Load(ctx context.Context, f driver.Folder, machine controller.Machine) (driver.Paused, error) {
+	v, s, err := r.load(ctx, f, r.originOf(machine))
 	if err != nil {
-		return paused{}, err
+		return driver.Paused{}, err
 	}
 	// It need not be synced: no VMM outlives a crash of the host.
 	text, _ := json.Marshal(s.origin)
-	if old, _ := os.ReadFile(f.path(originFile)); string(old) != string(text) {
-		if err := os.WriteFile(f.path(originFile), text, 0o600); err != nil {
+	if old, _ := os.ReadFile(f.Path(originFile)); string(old) != string(text) {
+		if err := os.WriteFile(f.Path(originFile), text, 0o600); err != nil {
 			v.Close()
-			return paused{}, err
+			return driver.Paused{}, err
 		}
 	}
-	return paused{key, v, s.origin, s.Clean}, nil
+	return driver.Paused{VM: &vm{v, f, s.origin}, Clean: s.Clean}, nil
 }
+
+// Adopt implements driver.Runtime.
+func (*Runtime) Adopt(ctx context.Context, f driver.Folder) (driver.VM, error) {
+	var o origin
+	text, err := os.ReadFile(f.Path(originFile))
+	if err := errors.Join(err, json.Unmarshal(text, &o)); err != nil {
+		return nil, err
+	}
+	v, err := vmm.Adopt(ctx, f.Dir, o.Hardware)
+	if v == nil {
+		return nil, err
+	}
+	return &vm{v, f, o}, nil
+}
+
+// Evict implements driver.Runtime.
+func (*Runtime) Evict(f driver.Folder) error { return vmm.Evict(f.Dir) }

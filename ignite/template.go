@@ -18,7 +18,7 @@ import (
 	"github.com/rouse-vm/rouse/guest/channel"
 	"github.com/rouse-vm/rouse/ignite/memory"
 	"github.com/rouse-vm/rouse/ignite/vmm"
-	"github.com/rouse-vm/rouse/internal/sparse"
+	"github.com/rouse-vm/rouse/internal/driver"
 )
 
 const (
@@ -32,11 +32,11 @@ const (
 // mounted, and has seen no disk, identity, command or secret. Sandboxes hold
 // their own links to its files, so it can be deleted at any time.
 type templates struct {
-	driver *Driver
-	build  string
-	ctx    context.Context // ends the boots, which belong to no one caller
-	cancel context.CancelFunc
-	boots  singleflight.Group
+	runtime *Runtime
+	build   string
+	ctx     context.Context // ends the boots, which belong to no one caller
+	cancel  context.CancelFunc
+	boots   singleflight.Group
 
 	// files is held to read the folder, and exclusively to delete from it.
 	files sync.RWMutex
@@ -44,14 +44,14 @@ type templates struct {
 	booting sync.RWMutex
 }
 
-func newTemplates(d *Driver, build string) *templates {
+func newTemplates(r *Runtime, build string) *templates {
 	ctx, cancel := context.WithCancel(context.Background())
-	t := &templates{driver: d, build: build, ctx: ctx, cancel: cancel}
+	t := &templates{runtime: r, build: build, ctx: ctx, cancel: cancel}
 	t.prune()
 	return t
 }
 
-func (t *templates) dir() string { return filepath.Join(t.driver.dir, "templates") }
+func (t *templates) dir() string { return filepath.Join(t.runtime.config.Dir, "templates") }
 
 func (t *templates) path(o origin) string {
 	name := sha256.Sum256(fmt.Appendln(nil, o.Hardware, o.ImageDigest))
@@ -59,13 +59,13 @@ func (t *templates) path(o origin) string {
 }
 
 // share gives a folder the memory image of a template, booting it if need be.
-func (t *templates) share(ctx context.Context, o origin, to folder) error {
+func (t *templates) share(ctx context.Context, o origin, to driver.Folder) error {
 	path := t.path(o)
 	link := func() error {
 		t.files.RLock()
 		defer t.files.RUnlock()
 		_ = os.Chtimes(path, time.Time{}, time.Now())
-		return memory.Share(path, string(to))
+		return memory.Share(path, to.Dir)
 	}
 	if link() == nil {
 		return nil
@@ -93,7 +93,7 @@ func (t *templates) boot(o origin) error {
 	defer t.booting.RUnlock()
 	ctx, cancel := context.WithTimeout(t.ctx, bootTime)
 	defer cancel()
-	err := t.driver.boot(ctx, o.ImageDigest, o.Hardware, func(v *vmm.VMM, f folder) error {
+	err := t.runtime.boot(ctx, o.ImageDigest, o.Hardware, func(v *vmm.VMM, f driver.Folder) error {
 		if err := v.Control.Stop(ctx); err != nil {
 			return err
 		}
@@ -101,8 +101,8 @@ func (t *templates) boot(o origin) error {
 			return err
 		}
 		// A template appears whole and synced, or not at all.
-		whole := f.path("template")
-		if err := errors.Join(os.Mkdir(whole, 0o700), memory.Share(string(f), whole), memory.Sync(whole)); err != nil {
+		whole := f.Path("template")
+		if err := errors.Join(os.Mkdir(whole, 0o700), memory.Share(f.Dir, whole), memory.Sync(whole)); err != nil {
 			return err
 		}
 		t.discard(o)
@@ -144,19 +144,19 @@ func (t *templates) close() {
 }
 
 // boot starts a kernel in a scratch folder, and calls use once its agent is up.
-func (d *Driver) boot(ctx context.Context, digest string, hardware vmm.Hardware, use func(*vmm.VMM, folder) error) error {
-	dir, err := os.MkdirTemp(filepath.Join(d.dir, "scratch"), "boot-")
+func (r *Runtime) boot(ctx context.Context, digest string, hardware vmm.Hardware, use func(*vmm.VMM, driver.Folder) error) error {
+	dir, err := os.MkdirTemp(filepath.Join(r.config.Dir, "scratch"), "boot-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	f := folder(dir)
-	if err := errors.Join(sparse.Copy(ctx, d.blankDisk(), f.disk()), memory.NewBase(dir, hardware.RAM())); err != nil {
+	f := driver.Folder{Dir: dir, Runtime: Name}
+	if err := errors.Join(driver.FormatDisk(ctx, f.Disk()), memory.NewBase(dir, hardware.RAM())); err != nil {
 		return err
 	}
-	v, err := d.spawn(ctx, f, origin{Hardware: hardware, ImageDigest: digest}, vmm.Config{
-		Disk: f.disk(),
-		Boot: &vmm.Boot{Kernel: d.kernel.Image, Initramfs: d.initramfs, Args: hardware.KernelArgs(d.host.TSCKHz)},
+	v, err := r.spawn(ctx, f, origin{Hardware: hardware, ImageDigest: digest}, vmm.Config{
+		Disk: f.Disk(),
+		Boot: &vmm.Boot{Kernel: r.kernel.Image, Initramfs: r.initramfs, Args: hardware.KernelArgs(r.host.TSCKHz)},
 	})
 	if err != nil {
 		return err

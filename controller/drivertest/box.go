@@ -12,6 +12,7 @@ import (
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller"
 	"github.com/rouse-vm/rouse/guest/protocol"
+	"github.com/rouse-vm/rouse/internal/driver"
 )
 
 // Patience bounds every wait. It is long because guests may be emulated on a busy host.
@@ -30,8 +31,7 @@ var gateway = netip.MustParseAddr("10.88.0.1")
 // Box is a stored state that a test drives as the controller would.
 type Box struct {
 	controller.Machine
-	Driver  controller.Driver
-	Address netip.Addr
+	Driver *driver.Driver
 	// Instance is its latest run.
 	Instance controller.Instance
 
@@ -39,16 +39,17 @@ type Box struct {
 }
 
 // NewBox makes an empty state on an image that has BusyBox.
-func NewBox(t *testing.T, driver controller.Driver, imageDigest string) *Box {
+func NewBox(t *testing.T, d *driver.Driver, imageDigest string) *Box {
 	t.Helper()
-	b := (&Box{Machine: controller.Machine{ImageDigest: imageDigest, CPUs: 1, Memory: 128 << 20, NIC: true}, Driver: driver, Address: gateway, t: t}).Sibling()
-	b.Must(driver.Create(t.Context(), b.Key))
+	b := (&Box{Machine: controller.Machine{ImageDigest: imageDigest, CPUs: 1, Memory: 128 << 20, NIC: true, Address: gateway}, Driver: d, t: t}).Sibling()
+	b.Must(d.Create(t.Context(), b.Key, d.Runtime().Name))
 	return b
 }
 
 // Sibling returns a box of the same shape whose state does not exist yet.
 func (b *Box) Sibling() *Box {
-	s := &Box{Machine: b.Machine, Driver: b.Driver, Address: b.Address.Next(), t: b.t}
+	s := &Box{Machine: b.Machine, Driver: b.Driver, t: b.t}
+	s.Address = b.Address.Next()
 	s.Key = controller.Key(strings.ToLower(rand.Text()[:12]))
 	b.t.Cleanup(func() {
 		if err := s.Driver.Remove(s.Key); err != nil {
@@ -56,6 +57,14 @@ func (b *Box) Sibling() *Box {
 		}
 	})
 	return s
+}
+
+// Folder is where its state is stored.
+func (b *Box) Folder() driver.Folder {
+	b.t.Helper()
+	f, err := b.Driver.Folder(b.Key)
+	b.Must(err)
+	return f
 }
 
 // Must fails the test on an error.

@@ -1,4 +1,4 @@
-// Package drivertest is the conformance suite that every controller.Driver must pass.
+// Package drivertest is the conformance suite that every runtime must pass.
 package drivertest
 
 import (
@@ -11,20 +11,24 @@ import (
 	"time"
 
 	"github.com/rouse-vm/rouse/api"
-	"github.com/rouse-vm/rouse/controller"
+	"github.com/rouse-vm/rouse/internal/driver"
 )
 
-// Subject is the driver under test.
+// Subject is the runtime under test.
 type Subject struct {
-	// Driver has a warm cache with room for a few guests.
-	Driver controller.Driver
-	// ImageDigest is an image that has BusyBox.
-	ImageDigest string
+	// Open returns a driver that is closed with the test, and an image that has BusyBox.
+	// Each is on the same folder, and has a warm cache with room for a few guests.
+	Open func(*testing.T) (*driver.Driver, string)
+	// UptimeCountsParks says that to its guests a park is like a suspend.
+	UptimeCountsParks bool
+	// NoPowerOff says that its guests cannot end themselves.
+	NoPowerOff bool
 }
 
 // Run runs the suite, one test at a time.
 func Run(t *testing.T, subject Subject) {
 	t.Helper()
+	d, image := subject.Open(t)
 	for _, test := range []struct {
 		name string
 		run  func(*testing.T, *Box)
@@ -32,7 +36,7 @@ func Run(t *testing.T, subject Subject) {
 		{"memory and files survive parks of both depths", survivesParks},
 		{"a stop keeps synced files and no memory", stopKeepsDisk},
 		{"a wake spends the memory image", wakeSpendsImage},
-		{"a wake sets the clock and leaves the park out of the uptime", keepsTime},
+		{"a wake sets the clock and keeps the uptime", subject.keepsTime},
 		{"much changed memory survives parks and copies", keepsLargeMemory},
 		{"copies of a running guest are whole and independent", capturesRunning},
 		{"copies of a parked guest have their own identity and randomness", copiesParked},
@@ -41,11 +45,16 @@ func Run(t *testing.T, subject Subject) {
 		{"a guest without a NIC has only loopback", withoutNIC},
 		{"a park that fails leaves the guest running", failedPark},
 		{"a capture that fails leaves nothing", failedCapture},
-		{"a guest that powers off ends its instance", guestHalts},
+		{"a guest that powers off ends its instance, or is refused", subject.guestHalts},
 		{"a removed state is gone", removes},
+		{"a killed VM ends its instance and keeps synced writes", killedVM},
+		{"a killed warm VM costs only time", killedWarmVM},
+		{"a passing error keeps the memory image", passingError},
+		{"the warm cache evicts the oldest", evictsOldest},
+		{"a new driver adopts live VMs and keeps parked images", subject.recovers},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			b := NewBox(t, subject.Driver, subject.ImageDigest)
+			b := NewBox(t, d, image)
 			b.Start(api.DepthCold)
 			test.run(t, b)
 		})
@@ -100,7 +109,7 @@ func expectMemory(t *testing.T, b *Box, want bool) {
 	}
 }
 
-func keepsTime(t *testing.T, b *Box) {
+func (s Subject) keepsTime(t *testing.T, b *Box) {
 	t.Helper()
 	const away = 2 * time.Second
 	read := func(script string) time.Duration {
@@ -119,7 +128,11 @@ func keepsTime(t *testing.T, b *Box) {
 		t.Errorf("the guest's clock is %v at %v", clock, time.Now())
 	}
 	const rounding = 50 * time.Millisecond
-	if ran := read(uptime) - before; ran < 0 || ran > time.Since(start)-away+rounding {
+	var counted time.Duration
+	if s.UptimeCountsParks {
+		counted = away
+	}
+	if ran := read(uptime) - before; ran < counted || ran > time.Since(start)-away+counted+rounding {
 		t.Errorf("the uptime grew by %v in %v, of which %v was parked", ran, time.Since(start), away)
 	}
 }
@@ -166,7 +179,7 @@ func capturesRunning(t *testing.T, b *Box) {
 
 	whole.Start(api.DepthMemory)
 	whole.Count("2")
-	whole.Expect("echo 3 > /proc/sys/vm/drop_caches; cat /file", "before")
+	whole.Expect("echo 3 2>/dev/null > /proc/sys/vm/drop_caches; cat /file", "before")
 	diskOnly.Start(api.DepthCold)
 	diskOnly.Expect("cat /file", "before")
 }
@@ -222,10 +235,14 @@ func failedCapture(t *testing.T, b *Box) {
 	b.Count("1")
 }
 
-func guestHalts(t *testing.T, b *Box) {
+func (s Subject) guestHalts(t *testing.T, b *Box) {
 	t.Helper()
 	b.Shell("echo kept > /file; sync")
 	_, _, _ = b.Instance.Guest().Run(b.Context(), []string{"poweroff", "-f"}, 0)
+	if s.NoPowerOff {
+		b.Count("1")
+		return
+	}
 	if b.Ended() == nil {
 		t.Fatal("the instance ended with no reason")
 	}

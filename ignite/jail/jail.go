@@ -83,16 +83,3 @@ func Command(launcher *os.File, spec Spec, files []*os.File) (*exec.Cmd, error) 
 		},
 	}, nil
 }
-
-// Holder returns the ID of the live process that holds the lock on a file, or 0.
-// Unlike a stored process ID, a lock cannot outlive its holder.
-func Holder(lock *os.File) (int, error) {
-	query := unix.Flock_t{Type: unix.F_WRLCK}
-	if err := unix.FcntlFlock(lock.Fd(), unix.F_GETLK, &query); err != nil {
-		return 0, fmt.Errorf("test the lock on %s: %w", lock.Name(), err)
-	}
-	if query.Type == unix.F_UNLCK {
-		return 0, nil
-	}
-	return int(query.Pid), nil
-}

@@ -12,6 +12,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rouse-vm/rouse/internal/driver"
 )
 
 // A delta file, with numbers little-endian and sums CRC-32C:
@@ -34,13 +36,10 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// ErrUnusable marks an image that no later attempt could load either.
-var ErrUnusable = errors.New("the memory image is unusable")
-
 var errDamaged = unusable("it is truncated or damaged")
 
 func unusable(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrUnusable, fmt.Sprintf(format, args...))
+	return fmt.Errorf("%w: %s", driver.ErrUnusable, fmt.Sprintf(format, args...))
 }
 
 // Delta is the part of an image that is loaded before the guest runs.

@@ -10,6 +10,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rouse-vm/rouse/internal/driver"
 )
 
 const testSize = maxDelta + 8<<20
@@ -106,7 +108,7 @@ func TestADeltaWithAnyByteChangedOrMissingIsUnusable(t *testing.T) {
 		changed := bytes.Clone(file)
 		changed[at] ^= 0x10
 		for _, damaged := range [][]byte{changed, file[:at]} {
-			if _, err := decode(damaged); !errors.Is(err, ErrUnusable) {
+			if _, err := decode(damaged); !errors.Is(err, driver.ErrUnusable) {
 				t.Fatalf("damage at %d gave %v", at, err)
 			}
 		}

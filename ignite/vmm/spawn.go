@@ -9,6 +9,8 @@ import (
 
 	"github.com/rouse-vm/rouse/ignite/jail"
 	"github.com/rouse-vm/rouse/ignite/memory"
+	"github.com/rouse-vm/rouse/internal/driver"
+	"github.com/rouse-vm/rouse/internal/driver/process"
 	"github.com/rouse-vm/rouse/internal/unixsock"
 )
 
@@ -61,7 +63,7 @@ func Spawn(ctx context.Context, config Config) (*VMM, error) {
 	files.add(os.OpenFile(config.Disk, os.O_RDWR, 0))
 	files.add(readOnlyMemoryFile(config.Devices))
 	files.add(unixsock.ListenFile(NICSocket(config.Dir)))
-	spec := jail.Spec{Args: config.args(), LockFD: lockFD, KVM: config.KVM, MaxFileSize: DiskSize}
+	spec := jail.Spec{Args: config.args(), LockFD: lockFD, KVM: config.KVM, MaxFileSize: driver.DiskSize}
 	if boot := config.Boot; boot != nil {
 		files.add(os.Open(boot.Kernel))
 		files.add(readOnlyMemoryFile(boot.Initramfs))
@@ -76,11 +78,11 @@ func Spawn(ctx context.Context, config Config) (*VMM, error) {
 		return nil, err
 	}
 	cmd.Stdin = files.open[0]
-	p, err := startProcess(cmd)
+	p, err := process.Start(cmd)
 	if err != nil {
 		return nil, fmt.Errorf("start a confined VMM, which needs user namespaces: %w", err)
 	}
-	v := &VMM{process: p, dir: config.Dir}
+	v := &VMM{Process: p, dir: config.Dir}
 	if err := v.dial(ctx); err != nil {
 		v.Close()
 		return nil, err

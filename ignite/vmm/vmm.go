@@ -18,6 +18,8 @@ import (
 
 	"github.com/rouse-vm/rouse/ignite/memory"
 	"github.com/rouse-vm/rouse/ignite/qmp"
+	"github.com/rouse-vm/rouse/internal/driver"
+	"github.com/rouse-vm/rouse/internal/driver/process"
 	"github.com/rouse-vm/rouse/internal/unixsock"
 )
 
@@ -35,7 +37,7 @@ func NICSocket(dir string) string { return filepath.Join(dir, "nic.sock") }
 
 // VMM is a live QEMU.
 type VMM struct {
-	*process
+	*process.Process
 	// Control is its monitor.
 	Control *qmp.Client
 	// Pipe is the host's end of the channel to the guest.
@@ -48,11 +50,11 @@ type VMM struct {
 
 // Adopt takes over the VMM that lives in dir. It returns nil if none does.
 func Adopt(ctx context.Context, dir string, hardware Hardware) (*VMM, error) {
-	p, err := findProcess(filepath.Join(dir, lockFile))
+	p, err := process.Find(filepath.Join(dir, lockFile))
 	if p == nil {
 		return nil, err
 	}
-	v := &VMM{process: p, dir: dir}
+	v := &VMM{Process: p, dir: dir}
 	if err = v.dial(ctx); err == nil {
 		err = v.Ready(ctx, hardware)
 	}
@@ -64,13 +66,7 @@ func Adopt(ctx context.Context, dir string, hardware Hardware) (*VMM, error) {
 }
 
 // Evict ends the VMM that lives in dir, if one does.
-func Evict(dir string) error {
-	p, err := findProcess(filepath.Join(dir, lockFile))
-	if p != nil {
-		p.Kill()
-	}
-	return err
-}
+func Evict(dir string) error { return process.Evict(filepath.Join(dir, lockFile)) }
 
 func (v *VMM) dial(ctx context.Context) error {
 	control, err := unixsock.Dial(ctx, filepath.Join(v.dir, controlSocket))
@@ -93,7 +89,7 @@ func (v *VMM) Redial(ctx context.Context) error {
 // Ready waits until the VMM takes commands.
 func (v *VMM) Ready(ctx context.Context, hardware Hardware) (err error) {
 	if err = v.Control.Greet(ctx); err == nil {
-		v.RAM, err = memory.Find(v.pid, hardware.RAM())
+		v.RAM, err = memory.Find(v.PID(), hardware.RAM())
 	}
 	return err
 }
@@ -119,7 +115,7 @@ func (v *VMM) SaveDevices(ctx context.Context) ([]byte, error) {
 }
 
 // LoadDevices loads the state that Config.Devices gave. The guest's memory must
-// be in place. If QEMU refuses the state, the error wraps memory.ErrUnusable.
+// be in place. If QEMU refuses the state, the error wraps driver.ErrUnusable.
 func (v *VMM) LoadDevices(ctx context.Context) error {
 	err := v.Control.Load(ctx, devicesFD)
 	if !errors.Is(err, qmp.ErrMigrationFailed) {
@@ -130,7 +126,7 @@ func (v *VMM) LoadDevices(ctx context.Context) error {
 	case <-v.Exited():
 	case <-ctx.Done():
 	}
-	return fmt.Errorf("%w: this VMM cannot load it: %s", memory.ErrUnusable, v.Complaint())
+	return fmt.Errorf("%w: this VMM cannot load it: %s", driver.ErrUnusable, v.Complaint())
 }
 
 // LastWords picks from the guest's console the line that says why it halted.
@@ -138,7 +134,7 @@ func (v *VMM) LastWords(ctx context.Context) string {
 	console, _ := v.Control.ReadRing(ctx, consoleDevice, consoleSize)
 	last := ""
 	for line := range strings.Lines(string(console)) {
-		line = printable(line)
+		line = process.Printable(line)
 		if strings.HasPrefix(line, "rouse-guest:") || strings.Contains(line, "Kernel panic") {
 			return line
 		}
@@ -152,6 +148,11 @@ func (v *VMM) LastWords(ctx context.Context) string {
 // Close ends the VMM, and returns once it is gone.
 func (v *VMM) Close() {
 	v.Kill()
+	v.Release()
+}
+
+// Release closes our connections to the VMM.
+func (v *VMM) Release() {
 	if v.Control != nil {
 		v.Control.Close()
 	}

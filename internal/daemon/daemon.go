@@ -8,8 +8,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"runtime"
 	"time"
 
@@ -20,7 +18,6 @@ import (
 
 	"github.com/rouse-vm/rouse/controller"
 	"github.com/rouse-vm/rouse/controller/rest"
-	"github.com/rouse-vm/rouse/ignite"
 	"github.com/rouse-vm/rouse/ignite/image"
 	"github.com/rouse-vm/rouse/ingress"
 	"github.com/rouse-vm/rouse/ingress/tunnel"
@@ -108,24 +105,6 @@ func Run(ctx context.Context, options Options, log *slog.Logger) (err error) {
 		return errors.Join(err, driver.Close())
 	}
 	return d.serve(ctx, control, apiListener)
-}
-
-func (d *daemon) newDriver(ctx context.Context, images *image.Store) (controller.Driver, error) {
-	if d.Driver != nil {
-		return d.Driver, nil
-	}
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	agent := filepath.Join(filepath.Dir(self), "rouse-guest")
-	if _, err := os.Stat(agent); err != nil {
-		return nil, fmt.Errorf("rouse-guest must be beside roused, as `make build` leaves it: %w", err)
-	}
-	return ignite.New(ctx, ignite.Config{
-		Dir: d.dir.Join("microvm"), Agent: agent, Kernel: d.Kernel, Accelerator: d.Accelerator,
-		WarmCache: d.WarmCache, Images: images, Logger: d.log,
-	})
 }
 
 // serve opens the doors to a controller, and shuts it down when ctx ends.

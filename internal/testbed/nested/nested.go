@@ -25,6 +25,7 @@ import (
 	"github.com/rouse-vm/rouse/ignite/kernel"
 	"github.com/rouse-vm/rouse/ignite/vmm"
 	"github.com/rouse-vm/rouse/internal/assets"
+	"github.com/rouse-vm/rouse/internal/driver"
 	"github.com/rouse-vm/rouse/internal/splice"
 	"github.com/rouse-vm/rouse/internal/testbed"
 	"github.com/rouse-vm/rouse/internal/testbed/needs"
@@ -143,7 +144,7 @@ func prepare(ctx context.Context, dir string) (k kernel.Kernel, files vmm.Files,
 	k, kernelErr := kernel.Find(assets.Kernel())
 	agent, agentErr := os.ReadFile(filepath.Join(bin, "rouse-guest"))
 	store, storeErr := image.NewStore(filepath.Join(dir, "images"), assets.BusyBox())
-	if err := errors.Join(binErr, kernelErr, agentErr, storeErr, vmm.FormatDisk(ctx, files.Disk)); err != nil {
+	if err := errors.Join(binErr, kernelErr, agentErr, storeErr, driver.FormatDisk(ctx, files.Disk)); err != nil {
 		return k, files, err
 	}
 	initramfs, initramfsErr := k.Initramfs(agent)

@@ -1,4 +1,4 @@
-package ignite
+package driver
 
 import (
 	"context"
@@ -8,21 +8,17 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller"
 	"github.com/rouse-vm/rouse/guest"
 	"github.com/rouse-vm/rouse/guest/channel"
-	"github.com/rouse-vm/rouse/ignite/vmm"
 	"github.com/rouse-vm/rouse/internal/durable"
 )
 
 // instance implements controller.Instance.
 type instance struct {
 	driver *Driver
-	key    controller.Key
-	folder folder
-	vmm    *vmm.VMM
-	origin origin
+	state  state
+	vm     VM
 	epoch  atomic.Pointer[epoch]
 
 	// busy is held while the folder is changed: by a park, a capture or the end.
@@ -41,11 +37,11 @@ type epoch struct {
 
 // run lets a paused guest go on. Its folder is already marked running.
 func (d *Driver) run(ctx context.Context, p paused) (*instance, error) {
-	i := &instance{driver: d, key: p.key, folder: d.folder(p.key), vmm: p.vmm, origin: p.origin, done: make(chan struct{})}
+	i := &instance{driver: d, state: p.state, vm: p.VM, done: make(chan struct{})}
 	d.mu.Lock()
 	d.running[p.key] = i
 	d.mu.Unlock()
-	i.connect(p.clean)
+	i.connect(p.Clean)
 	if err := i.proceed(ctx); err != nil {
 		_ = i.Stop()
 		return nil, err
@@ -54,34 +50,34 @@ func (d *Driver) run(ctx context.Context, p paused) (*instance, error) {
 }
 
 func (i *instance) connect(clean bool) {
-	host := channel.Connect(i.vmm.Pipe, clean)
+	host := channel.Connect(i.vm.Pipe(), clean)
 	e := &epoch{host: host, client: guest.NewClient(host)}
 	i.epoch.Store(e)
 	go i.watch(e)
 }
 
-// proceed runs the vCPUs, even for a caller that has given up: a guest that is
+// proceed lets the guest run, even for a caller that has given up: a guest that is
 // left paused is of no use to anyone.
 func (i *instance) proceed(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepTime)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), StepTime)
 	defer cancel()
-	return i.vmm.Control.Continue(ctx)
+	return i.vm.Continue(ctx)
 }
 
-// watch ends the instance if its guest or VMM ends during an epoch.
+// watch ends the instance if its guest or VM ends during an epoch.
 func (i *instance) watch(e *epoch) {
 	var cause error
 	select {
-	case <-i.vmm.Control.Halted():
-		cause = halted(i.vmm)
+	case <-i.vm.Halted():
+		cause = i.vm.Cause()
 	case <-e.host.Done():
 		if e.leaving.Load() {
 			return
 		}
-		// A VMM that dies closes the channel just before it is seen to be gone.
+		// A VM that dies closes the channel just before it is seen to be gone.
 		select {
-		case <-i.vmm.Exited():
-			cause = i.vmm.ExitError()
+		case <-i.vm.Exited():
+			cause = i.vm.Cause()
 		case <-time.After(time.Second):
 			cause = fmt.Errorf("the guest broke its channel: %w", e.host.Err())
 		}
@@ -89,17 +85,7 @@ func (i *instance) watch(e *epoch) {
 	_ = i.end(cause)
 }
 
-// halted explains a guest that has powered off, rebooted or panicked.
-func halted(v *vmm.VMM) error {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	if words := v.LastWords(ctx); words != "" {
-		return fmt.Errorf("the guest halted: %s", words)
-	}
-	return errors.New("the guest halted")
-}
-
-// end stops the VMM and leaves a synced disk with no memory image.
+// end stops the VM and leaves a synced disk with no memory image.
 func (i *instance) end(cause error) error {
 	i.busy.Lock()
 	defer i.busy.Unlock()
@@ -112,16 +98,16 @@ func (i *instance) endLocked(cause error) error {
 	}
 	e := i.epoch.Load()
 	e.leaving.Store(true)
-	i.vmm.Close()
+	i.vm.Close()
 	_ = e.host.Close()
-	err := errors.Join(durable.SyncDir(i.folder.disk()), i.folder.dropMemory())
+	err := errors.Join(durable.SyncDir(i.state.Disk()), i.state.dropMemory())
 	i.finish(cause)
 	return err
 }
 
 func (i *instance) finish(cause error) {
 	i.driver.mu.Lock()
-	delete(i.driver.running, i.key)
+	delete(i.driver.running, i.state.key)
 	i.driver.mu.Unlock()
 	i.err = cause
 	close(i.done)
@@ -140,12 +126,7 @@ func (i *instance) Stop() error           { return i.end(nil) }
 func (i *instance) Guest() *guest.Client  { return i.epoch.Load().client }
 func (i *instance) Done() <-chan struct{} { return i.done }
 
-func (i *instance) NIC() string {
-	if !i.origin.Hardware.NIC {
-		return ""
-	}
-	return vmm.NICSocket(string(i.folder))
-}
+func (i *instance) NIC() string { return i.vm.NIC() }
 
 func (i *instance) Err() error {
 	if i.ended() {
@@ -154,7 +135,4 @@ func (i *instance) Err() error {
 	return nil
 }
 
-func (i *instance) Usage() (controller.Usage, error) {
-	cpu, private, err := i.vmm.Usage()
-	return controller.Usage{CPUSeconds: cpu, Memory: api.Size(private)}, err
-}
+func (i *instance) Usage() (controller.Usage, error) { return i.vm.Usage() }

@@ -1,13 +1,16 @@
-package vmm
+package driver
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
 
 	"github.com/rouse-vm/rouse/internal/assets"
+	"github.com/rouse-vm/rouse/internal/durable"
 )
 
 // DiskSize is the size of a sandbox's writable disk.
@@ -31,4 +34,20 @@ func FormatDisk(ctx context.Context, path string) error {
 		return fmt.Errorf("%s: %w: %s", mkfs, err, output)
 	}
 	return nil
+}
+
+func (d *Driver) blankDisk() string { return filepath.Join(d.dir, "blank.raw") }
+
+func (d *Driver) makeBlankDisk(ctx context.Context) error {
+	if _, err := os.Stat(d.blankDisk()); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	temp := d.blankDisk() + ".new"
+	if err := FormatDisk(ctx, temp); err != nil {
+		return err
+	}
+	if err := durable.SyncDir(temp); err != nil {
+		return err
+	}
+	return os.Rename(temp, d.blankDisk())
 }

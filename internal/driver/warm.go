@@ -1,4 +1,4 @@
-package ignite
+package driver
 
 import (
 	"context"
@@ -6,21 +6,23 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller"
 )
 
-// pingTime is how long a paused VMM has to show that it is alive.
+// pingTime is how long a paused VM has to show that it is alive.
 const pingTime = 2 * time.Second
 
-// warmCache keeps the paused VMMs of parked sandboxes, up to a total of private
+// warmCache keeps the paused VMs of parked sandboxes, up to a total of private
 // memory. Their images are durable, so evicting one costs only time.
 type warmCache struct {
 	mu      sync.Mutex
 	limit   api.Size
 	held    api.Size
 	entries []warmEntry // oldest first
-	// dying holds the VMMs that were evicted and may still have their folder's lock.
+	// dying holds the VMs that were evicted and may still have their folder's lock.
 	dying map[controller.Key]paused
 }
 
@@ -29,14 +31,19 @@ type warmEntry struct {
 	size api.Size
 }
 
+func (p paused) close() {
+	defer p.hold(unix.LOCK_EX)()
+	p.VM.Close()
+}
+
 func newWarmCache(limit api.Size) *warmCache {
 	return &warmCache{limit: limit, dying: map[controller.Key]paused{}}
 }
 
-// put takes over a VMM, and ends it or older ones if there is no room.
+// put takes over a VM, and ends it or older ones if there is no room.
 func (c *warmCache) put(p paused) {
-	_, private, err := p.vmm.Usage()
-	size := api.Size(private)
+	usage, err := p.VM.Usage()
+	size := usage.Memory
 	c.mu.Lock()
 	limit := c.limit
 	fits := err == nil && size <= limit && limit > 0
@@ -45,12 +52,12 @@ func (c *warmCache) put(p paused) {
 	}
 	c.mu.Unlock()
 	if !fits {
-		p.vmm.Close()
+		p.close()
 	}
 	c.shrink(limit)
 }
 
-// take returns a sandbox's paused VMM, if it has one that answers.
+// take returns a sandbox's paused VM, if it has one that answers.
 func (c *warmCache) take(ctx context.Context, key controller.Key) (paused, bool) {
 	p, ok := c.remove(key)
 	if !ok {
@@ -59,17 +66,17 @@ func (c *warmCache) take(ctx context.Context, key controller.Key) (paused, bool)
 	// Finding it dead only after the image is marked spent would lose the memory.
 	ctx, cancel := context.WithTimeout(ctx, pingTime)
 	defer cancel()
-	if p.vmm.Control.Ping(ctx) != nil {
-		p.vmm.Close()
+	if p.VM.Ping(ctx) != nil {
+		p.close()
 		return paused{}, false
 	}
 	return p, true
 }
 
-// evict returns once a sandbox has no paused VMM.
+// evict returns once a sandbox has no paused VM.
 func (c *warmCache) evict(key controller.Key) {
 	if p, ok := c.remove(key); ok {
-		p.vmm.Close()
+		p.close()
 	}
 }
 
@@ -83,12 +90,12 @@ func (c *warmCache) remove(key controller.Key) (p paused, ok bool) {
 	dying, isDying := c.dying[key]
 	c.mu.Unlock()
 	if isDying {
-		<-dying.vmm.Exited()
+		dying.close()
 	}
 	return p, ok
 }
 
-// shrink evicts the oldest VMMs until the rest hold at most keep.
+// shrink evicts the oldest VMs until the rest hold at most keep.
 func (c *warmCache) shrink(keep api.Size) {
 	for {
 		c.mu.Lock()
@@ -101,10 +108,10 @@ func (c *warmCache) shrink(keep api.Size) {
 		c.dying[oldest.key] = oldest.paused
 		c.mu.Unlock()
 
-		oldest.vmm.Close()
+		oldest.close()
 
 		c.mu.Lock()
-		if c.dying[oldest.key].vmm == oldest.vmm {
+		if c.dying[oldest.key].VM == oldest.VM {
 			delete(c.dying, oldest.key)
 		}
 		c.mu.Unlock()

@@ -1,4 +1,4 @@
-package ignite
+package driver
 
 import (
 	"context"
@@ -6,16 +6,18 @@ import (
 	"time"
 
 	"github.com/rouse-vm/rouse/controller"
-	"github.com/rouse-vm/rouse/ignite/memory"
 	"github.com/rouse-vm/rouse/internal/durable"
 	"github.com/rouse-vm/rouse/internal/sparse"
 )
+
+// StepTime bounds one command to a VM. Pausing waits for the disk's writes.
+const StepTime = 60 * time.Second
 
 // detachTime is how long a guest has to end its channel cleanly. One that does
 // not is parked all the same.
 const detachTime = 3 * time.Second
 
-var errEnded = errors.New("the sandbox's VMM has ended")
+var errEnded = errors.New("the sandbox's VM has ended")
 
 func (i *instance) Park(ctx context.Context) error {
 	i.busy.Lock()
@@ -31,9 +33,9 @@ func (i *instance) Park(ctx context.Context) error {
 		return err
 	}
 	if clean {
-		i.driver.warm.put(paused{i.key, i.vmm, i.origin, clean})
+		i.driver.warm.put(paused{Paused{VM: i.vm, Clean: true}, i.state})
 	} else {
-		i.vmm.Close()
+		i.vm.Close()
 	}
 	i.finish(nil)
 	return nil
@@ -44,40 +46,43 @@ func (i *instance) detach(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, detachTime)
 	defer cancel()
 	e := i.epoch.Load()
-	if i.origin.Hardware.NIC {
+	if i.vm.NIC() != "" {
 		// Its programs would otherwise wake to wait on peers that are long gone.
-		_ = e.client.HangUp(ctx)
+		_ = i.vm.HangUp(ctx, e.client)
 	}
 	e.leaving.Store(true)
 	return e.host.Detach(ctx) == nil
 }
 
 func (i *instance) pause(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, stepTime)
+	ctx, cancel := context.WithTimeout(ctx, StepTime)
 	defer cancel()
-	return i.vmm.Control.Stop(ctx)
+	return i.vm.Pause(ctx)
 }
 
 func (i *instance) saveDurably(ctx context.Context, clean bool) error {
 	if err := i.pause(ctx); err != nil {
 		return err
 	}
-	if err := save(ctx, i.vmm, i.folder, i.origin, clean); err != nil {
+	if err := i.vm.Save(ctx, clean); err != nil {
 		return err
 	}
-	if err := errors.Join(memory.Sync(string(i.folder)), durable.SyncDir(i.folder.disk())); err != nil {
+	if err := i.vm.Settle(ctx); err != nil {
 		return err
 	}
-	return i.folder.setMark(markParked)
+	if err := errors.Join(i.state.runtime.SyncMemory(i.state.Folder), durable.SyncDir(i.state.Disk())); err != nil {
+		return err
+	}
+	return i.state.setMark(markParked)
 }
 
 // carryOn returns to running after a park has failed.
 func (i *instance) carryOn(ctx context.Context, clean bool) error {
-	if err := i.folder.setMark(markRunning); err != nil {
+	if err := i.state.setMark(markRunning); err != nil {
 		return err
 	}
 	if !clean {
-		if err := i.vmm.Redial(context.WithoutCancel(ctx)); err != nil {
+		if err := i.vm.Redial(context.WithoutCancel(ctx)); err != nil {
 			return err
 		}
 	}
@@ -92,7 +97,7 @@ func (i *instance) Capture(ctx context.Context, to controller.Key, withMemory bo
 		return errEnded
 	}
 	// The new state is synced after the guest has gone on.
-	return i.driver.build(to, func(f folder) (bool, error) {
+	return i.driver.stateFor(to, i.state.runtime).build(func(f Folder) (bool, error) {
 		err := i.pause(ctx)
 		if err == nil {
 			err = i.copyPaused(ctx, f, withMemory)
@@ -108,13 +113,18 @@ func (i *instance) Capture(ctx context.Context, to controller.Key, withMemory bo
 	})
 }
 
-func (i *instance) copyPaused(ctx context.Context, to folder, withMemory bool) error {
-	if err := sparse.Copy(ctx, i.folder.disk(), to.disk()); err != nil || !withMemory {
+func (i *instance) copyPaused(ctx context.Context, to Folder, withMemory bool) error {
+	if withMemory {
+		// Saving to our own folder first lets later saves share what this one wrote.
+		if err := i.vm.Save(ctx, false); err != nil {
+			return err
+		}
+		if err := i.state.runtime.ShareMemory(i.state.Folder, to); err != nil {
+			return err
+		}
+	}
+	if err := i.vm.Settle(ctx); err != nil {
 		return err
 	}
-	// Saving to our own folder first lets later saves share what this one wrote.
-	if err := save(ctx, i.vmm, i.folder, i.origin, false); err != nil {
-		return err
-	}
-	return memory.Share(string(i.folder), string(to))
+	return sparse.Copy(ctx, i.state.Disk(), to.Disk())
 }

@@ -1,0 +1,33 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/rouse-vm/rouse/controller"
+	"github.com/rouse-vm/rouse/ignite"
+	"github.com/rouse-vm/rouse/ignite/image"
+	"github.com/rouse-vm/rouse/internal/driver"
+)
+
+func (d *daemon) newDriver(ctx context.Context, images *image.Store) (controller.Driver, error) {
+	if d.Driver != nil {
+		return d.Driver, nil
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	agent := filepath.Join(filepath.Dir(self), "rouse-guest")
+	if _, err := os.Stat(agent); err != nil {
+		return nil, fmt.Errorf("rouse-guest must be beside roused, as `make build` leaves it: %w", err)
+	}
+	return driver.New(ctx, driver.Config{
+		Dir: d.dir.Join("sandboxes"), WarmCache: d.WarmCache, Logger: d.log,
+		Runtimes: []driver.Runtime{
+			ignite.New(ignite.Config{Dir: d.dir.Join(ignite.Name), Agent: agent, Kernel: d.Kernel, Accelerator: d.Accelerator, Images: images, Logger: d.log}),
+		},
+	})
+}
