@@ -35,6 +35,7 @@ type plainGuest struct {
 	workload workload
 	image    labImage
 	hardware vmm.Hardware
+	netdev   string // if the hardware has a NIC
 	dir      string
 
 	// Set while it runs.
@@ -68,7 +69,7 @@ func (p *plainGuest) spawn(ctx context.Context, args []string, files ...*os.File
 		"-global", "migration.x-events=on", "-global", "migration.x-max-bandwidth=100G",
 		// A guest that was saved paused then runs as soon as it is loaded.
 		"-global", "migration.store-global-state=off")...)
-	p.qemu.Args = append(p.qemu.Args, p.hardware.Args(vmm.Files{Image: p.image.path, Disk: p.path("disk"), Channel: "wait=on,fd=4"})...)
+	p.qemu.Args = append(p.qemu.Args, p.hardware.Args(vmm.Files{Image: p.image.path, Disk: p.path("disk"), Channel: "wait=on,fd=4", Netdev: p.netdev})...)
 	p.qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	var conns []*net.UnixConn
 	for _, name := range []string{"control", "channel"} {

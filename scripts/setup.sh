@@ -3,6 +3,7 @@
 # and a kernel and BusyBox for the guests, unpacked into the user's cache.
 # Arguments name more packages to install, as PROGRAM=PACKAGE or /FILE=PACKAGE.
 # `setup.sh --nginx` unpacks nginx into the cache: installed, it would serve port 80.
+# `setup.sh --nginx-stream` unpacks another, with the stream module.
 set -euo pipefail
 
 cache=${ROUSE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rouse}
@@ -61,15 +62,28 @@ fetch_guest_files() {
 	fi
 }
 
-if [ "${1:-}" = --nginx ]; then
-	if [ ! -d "$cache/nginx" ] && ! command -v nginx >/dev/null; then
-		echo "setup: unpacking nginx into $cache"
-		begin_downloads
-		apt-get "${apt[@]}" -qq download nginx
-		dpkg-deb -x nginx_*.deb nginx
-		mv -T nginx "$cache/nginx"
-	fi
+# unpack FOLDER PACKAGE...
+unpack() {
+	local folder=$1 deb
+	shift
+	[ ! -d "$cache/$folder" ] || return 0
+	echo "setup: unpacking $* into $cache"
+	begin_downloads
+	apt-get "${apt[@]}" -qq download "$@"
+	for deb in *.deb; do dpkg-deb -x "$deb" "$folder"; done
+	mv -T "$folder" "$cache/$folder"
+}
+
+case ${1:-} in
+--nginx)
+	command -v nginx >/dev/null || unpack nginx nginx
 	exit
-fi
+	;;
+--nginx-stream)
+	# A module loads only into the nginx that it was built with.
+	unpack nginx-stream nginx libnginx-mod-stream
+	exit
+	;;
+esac
 install_packages qemu-system-x86_64=qemu-system-x86 redis-server=redis-server mkfs.ext4=e2fsprogs "$@"
 fetch_guest_files
