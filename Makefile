@@ -5,10 +5,10 @@ LINT := $(CACHE)/golangci-lint-$(LINT_VERSION)/golangci-lint
 GRPCURL_VERSION := v1.9.4
 GRPCURL := $(CACHE)/grpcurl-$(GRPCURL_VERSION)/grpcurl
 export PATH := $(dir $(GRPCURL)):$(PATH):$(CACHE)/nginx/usr/sbin
-PROGRAMS := rouse roused rouse-guest
+PROGRAMS := rouse roused rouse-egress rouse-guest
 BUILD := CGO_ENABLED=0 go build -ldflags='-s -w'
 
-# End-to-end tests run a roused that has the race detector too.
+# End-to-end tests run a roused and a rouse-egress that have the race detector too.
 TEST := ROUSE_REQUIRE_DEPS=1 ROUSE_BIN='$(CURDIR)/bin/race' go test -race -count=1
 
 .PHONY: build caddy run setup install lint test test-full fuzz test-programs bench clean
@@ -44,7 +44,7 @@ test-programs: setup
 	@scripts/setup.sh ssh=openssh-client gcc=gcc /usr/include/stdlib.h=libc6-dev
 	$(BUILD) -o bin/race/ ./cmd/rouse ./cmd/rouse-guest
 	@scripts/setup.sh --nginx
-	CGO_ENABLED=1 go build -race -tags stockcaddy -o bin/race/ ./cmd/roused ./cmd/caddy
+	CGO_ENABLED=1 go build -race -tags stockcaddy -o bin/race/ ./cmd/roused ./cmd/rouse-egress ./cmd/caddy
 
 test: test-programs lint
 	RAPID_SEED=1 $(TEST) -timeout 14m $(TESTFLAGS) ./...

@@ -85,6 +85,11 @@ func Run(ctx context.Context, options Options, log *slog.Logger) (err error) {
 		client = private.Connect()
 	}
 	defer client.Close()
+	egress, stopEgress, err := d.startEgress(ctx)
+	if err != nil {
+		return err
+	}
+	defer stopEgress()
 
 	images, err := image.NewStore(d.dir.Join("images"), assets.BusyBox())
 	if err != nil {
@@ -95,7 +100,7 @@ func Run(ctx context.Context, options Options, log *slog.Logger) (err error) {
 		return err
 	}
 	control, err := controller.New(ctx, controller.Config{
-		Dir: d.dir.Join("controller"), Driver: driver, Images: images,
+		Dir: d.dir.Join("controller"), Driver: driver, Images: images, Egress: egress,
 		Deadlines: ttl.New(client, d.dir.Installation, log),
 		Capacity:  options.Capacity, Cores: runtime.NumCPU(), PortURL: d.site.portURL,
 		Domain: string(d.site.domain), AdminToken: d.dir.Token,

@@ -39,6 +39,7 @@ type Options struct {
 	WarmCache         api.Size
 	Capacity          api.Resources
 	PortWait          api.Duration
+	Egress EgressOptions
 	SiteOptions
 
 	// Driver, which no flag sets, replaces the runtime. It lets a benchmark time the
@@ -68,6 +69,7 @@ func (o *Options) Register(flags *pflag.FlagSet) {
 	flags.IntVar(&o.Capacity.CPUs, "capacity-cpus", cpusPerCore*runtime.NumCPU(), "running sandboxes may reserve `N` vCPUs in all")
 	flags.Var(&o.Capacity.Memory, "capacity-memory", "memory that running sandboxes may reserve in all")
 	flags.Var(&o.PortWait, "port-wait", "how long a request waits for its port to listen")
+	o.Egress.register(flags)
 	o.registerSite(flags)
 }
 
@@ -96,7 +98,7 @@ func (o *Options) check() error {
 	if _, err := os.Stat(o.Kernel); err != nil {
 		return fmt.Errorf("--kernel: %w; `make setup` provides the default one", err)
 	}
-	return nil
+	return o.Egress.check()
 }
 
 // parsePublicURL reads --public-url, whose host is the domain.

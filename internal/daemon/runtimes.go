@@ -2,9 +2,6 @@ package daemon
 
 import (
 	"context"
-	"fmt"
-	"os"
-	"path/filepath"
 
 	"github.com/rouse-vm/rouse/controller"
 	"github.com/rouse-vm/rouse/ignite"
@@ -16,13 +13,9 @@ func (d *daemon) newDriver(ctx context.Context, images *image.Store) (controller
 	if d.Driver != nil {
 		return d.Driver, nil
 	}
-	self, err := os.Executable()
+	agent, err := sibling("rouse-guest")
 	if err != nil {
 		return nil, err
-	}
-	agent := filepath.Join(filepath.Dir(self), "rouse-guest")
-	if _, err := os.Stat(agent); err != nil {
-		return nil, fmt.Errorf("rouse-guest must be beside roused, as `make build` leaves it: %w", err)
 	}
 	return driver.New(ctx, driver.Config{
 		Dir: d.dir.Join("sandboxes"), WarmCache: d.WarmCache, Logger: d.log,

@@ -49,7 +49,7 @@ var bin = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	dir := filepath.Dir(agent)
-	return dir, build(dir, nil, "cmd/rouse", "cmd/roused")
+	return dir, build(dir, nil, "cmd/rouse", "cmd/roused", "cmd/rouse-egress")
 })
 
 // Agent returns the path of rouse-guest as Bin would leave it, and builds nothing else.

@@ -44,6 +44,10 @@ func NewWith(tb testing.TB, options Options) *T {
 	return server.For(tb)
 }
 
+// Upstream is the DNS server that the shared server asks. It exists only where a test
+// has given a netns.Host its address.
+const Upstream = "44.199.0.53:53"
+
 var shared struct {
 	once   sync.Once
 	server *Server
@@ -56,7 +60,7 @@ func Shared(tb testing.TB) *T {
 	tb.Helper()
 	needs.Setup(tb)
 	shared.once.Do(func() {
-		if shared.server, shared.err = Start(context.Background(), Options{}); shared.err == nil {
+		if shared.server, shared.err = Start(context.Background(), Options{Args: []string{"--dns-upstream", Upstream}}); shared.err == nil {
 			shared.err = shared.server.ImportApp(context.Background())
 		}
 	})

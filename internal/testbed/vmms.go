@@ -10,11 +10,14 @@ import (
 )
 
 // VMMs returns the process IDs of this server's VMMs, paused and orphaned ones too.
-// They are known by having a file of its data folder open.
+// They are known by having a file or folder of its data folder open.
 func (s *Server) VMMs() []int { return s.processes("qemu-system") }
 
 // Redis returns the process IDs of this server's private Redis.
 func (s *Server) Redis() []int { return s.processes("redis-server") }
+
+// Egress returns the process IDs of this server's private egress daemon.
+func (s *Server) Egress() []int { return s.processes("rouse-egress") }
 
 func (s *Server) processes(program string) []int {
 	var found []int
@@ -38,7 +41,7 @@ func (s *Server) hasDataOpen(process string) bool {
 		return false
 	}
 	links, _ := filepath.Glob(filepath.Join(process, "fd", "*"))
-	for _, link := range links {
+	for _, link := range append(links, filepath.Join(process, "cwd")) {
 		if path, _ := os.Readlink(link); strings.HasPrefix(path, root+"/") {
 			return true
 		}
