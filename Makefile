@@ -50,7 +50,7 @@ test: test-programs lint
 	RAPID_SEED=1 $(TEST) -timeout 14m $(TESTFLAGS) ./...
 
 test-full: $(GRPCURL) test-programs lint fuzz
-	@scripts/setup.sh debootstrap=debootstrap newuidmap=uidmap
+	@scripts/setup.sh debootstrap=debootstrap newuidmap=uidmap psql=postgresql-client rsync=rsync
 	$(TEST) -timeout 60m -tags full $(TESTFLAGS) ./...
 
 fuzz:
