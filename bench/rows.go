@@ -49,6 +49,10 @@ func rows() []row {
 		{"copy-out-4KiB", "scp", 15, copyFile(4*api.KiB, false)},
 		{"copy-in-64MiB", "scp", 5, copyFile(64*api.MiB, true)},
 		{"copy-out-64MiB", "scp", 5, copyFile(64*api.MiB, false)},
+		{"tunnel-down-64MiB", "ssh -L", 5, throughTunnel(bulkPort, download(64*api.MiB))},
+		{"tunnel-up-64MiB", "ssh -L", 5, throughTunnel(bulkPort, upload(64*api.MiB))},
+		{"tunnel-connect-200", "ssh -L", 10, throughTunnel(webPort, requests(200, 1))},
+		{"tunnel-request-500", "ssh -L", 10, throughTunnel(webPort, requests(1, 500))},
 	}
 }
 
