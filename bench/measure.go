@@ -58,6 +58,8 @@ type result struct {
 	BaselineName string  `json:"baseline_name"`
 	Speedup      float64 `json:"speedup"`
 	Samples      int     `json:"samples"`
+	// Note says what the figures are, if they are not times.
+	Note string `json:"note,omitempty"`
 }
 
 func (row row) measure(ctx context.Context, lab *lab) (_ result, err error) {
@@ -86,6 +88,9 @@ func (row row) measure(ctx context.Context, lab *lab) (_ result, err error) {
 		BaselineName: row.baselineName, Samples: row.samples,
 	}
 	r.Speedup = math.Round(100*r.Baseline/r.Ours) / 100
+	if rig.amend != nil {
+		rig.amend(&r)
+	}
 	return r, nil
 }
 
@@ -102,6 +107,9 @@ func printHeader(w io.Writer) {
 func (r result) print(w io.Writer) {
 	fmt.Fprintf(w, "%-19s %-9s %3d %8.1f %8.1f %9.1f %8.1f %7.2fx  %s\n",
 		r.Name, r.Accelerator, r.Samples, r.Ours, r.OursP99, r.Baseline, r.BaselineP99, r.Speedup, r.BaselineName)
+	if r.Note != "" {
+		fmt.Fprintf(w, "  (%s)\n", r.Note)
+	}
 }
 
 func writeResults(path string, results []result) error {

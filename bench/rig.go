@@ -20,6 +20,8 @@ type rig struct {
 	runtime  api.Runtime
 	workload workload
 	undo     []func() error
+	// amend, if a row sets it, turns the result into that row's own unit.
+	amend func(*result)
 }
 
 // start runs roused, with its defaults but for args, and gives it the workload's image.

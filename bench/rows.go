@@ -43,6 +43,8 @@ func rows() []row {
 		{"fork-8", "8 plain QEMU boots", 5, fork(small, 8)},
 		{"snapshot", plainSave, 20, snapshot(small)},
 		{"snapshot-large", plainSave, 5, snapshot(large)},
+		{"router", "Caddy's reverse_proxy", 7, router(caddyProxy)},
+		{"router-nginx", "nginx", 7, router(nginxProxy)},
 		{"exec", "ssh", 30, execute(byCLI)},
 		{"exec-rest", "ssh", 30, execute(byREST)},
 		{"copy-in-4KiB", "scp", 15, copyFile(4*api.KiB, true)},
