@@ -37,8 +37,8 @@ type Config struct {
 	Backend Backend
 	Domain  Domain
 	Keys    Keys
-	// PortWait replaces DefaultPortWait.
-	PortWait time.Duration
+	// PortWait and AnswerWait replace DefaultPortWait and DefaultAnswerWait.
+	PortWait, AnswerWait time.Duration
 	// Metrics and Logger may be nil.
 	Metrics prometheus.Registerer
 	Logger  *slog.Logger
@@ -59,7 +59,7 @@ type Handler struct {
 func New(config Config) *Handler {
 	return &Handler{
 		backend: config.Backend, domain: config.Domain, keys: config.Keys,
-		pools:     newPools(cmp.Or(config.PortWait, DefaultPortWait)),
+		pools:     newPools(cmp.Or(config.PortWait, DefaultPortWait), cmp.Or(config.AnswerWait, DefaultAnswerWait)),
 		readiness: readiness{limit: cmp.Or(config.PortWait, DefaultPortWait), probes: map[probeKey]*probe{}},
 		outcomes:  newOutcomes(config.Metrics),
 		log:       cmp.Or(config.Logger, slog.Default()),

@@ -30,8 +30,8 @@ type pools struct {
 	all map[poolKey]*pool
 }
 
-func newPools(portWait time.Duration) *pools {
-	return &pools{portWait: portWait, answerWait: DefaultAnswerWait, all: map[poolKey]*pool{}}
+func newPools(portWait, answerWait time.Duration) *pools {
+	return &pools{portWait: portWait, answerWait: answerWait, all: map[poolKey]*pool{}}
 }
 
 func (ps *pools) get(client *guest.Client, port uint16) *pool {

@@ -116,7 +116,7 @@ func Run(ctx context.Context, options Options, log *slog.Logger) (err error) {
 func (d *daemon) serve(ctx context.Context, control *controller.Controller, apiListener net.Listener) error {
 	router := ingress.New(ingress.Config{
 		Backend: localBackend{control}, Domain: d.site.domain, Keys: control.Keys(),
-		PortWait: time.Duration(d.PortWait), Metrics: d.registry, Logger: d.log,
+		PortWait: time.Duration(d.PortWait), AnswerWait: time.Duration(d.AnswerWait), Metrics: d.registry, Logger: d.log,
 	})
 	tunnels := tunnel.New(tunnel.Config{
 		Backend: localBackend{control}, Keys: control.Keys(), PortWait: time.Duration(d.PortWait), Metrics: d.registry, Logger: d.log,

@@ -39,7 +39,8 @@ type Options struct {
 	WarmCache         api.Size
 	Capacity          api.Resources
 	PortWait          api.Duration
-	Egress EgressOptions
+	Egress            EgressOptions
+	AnswerWait        api.Duration
 	SiteOptions
 
 	// Driver, which no flag sets, replaces the runtime. It lets a benchmark time the
@@ -51,7 +52,7 @@ type Options struct {
 func (o *Options) Register(flags *pflag.FlagSet) {
 	o.Capacity.Memory = hostMemory()
 	o.WarmCache = min(o.Capacity.Memory/4/api.MiB*api.MiB, 4*api.GiB)
-	o.PortWait = api.Duration(ingress.DefaultPortWait)
+	o.PortWait, o.AnswerWait = api.Duration(ingress.DefaultPortWait), api.Duration(ingress.DefaultAnswerWait)
 
 	flags.SortFlags = false
 	flags.String(configFlag, "", "read flags that are not given from this YAML or JSON `FILE`")
@@ -70,6 +71,7 @@ func (o *Options) Register(flags *pflag.FlagSet) {
 	flags.Var(&o.Capacity.Memory, "capacity-memory", "memory that running sandboxes may reserve in all")
 	flags.Var(&o.PortWait, "port-wait", "how long a request waits for its port to listen")
 	o.Egress.register(flags)
+	flags.Var(&o.AnswerWait, "answer-wait", "how long a request waits for its app to begin an answer")
 	o.registerSite(flags)
 }
 
@@ -94,6 +96,8 @@ func (o *Options) check() error {
 		return fmt.Errorf("--capacity-memory: must be at least %s, not %s", minMemory, o.Capacity.Memory)
 	case o.PortWait <= 0 || o.PortWait > maxPortWait:
 		return fmt.Errorf("--port-wait: must be above zero and at most %s, not %s", maxPortWait, o.PortWait)
+	case o.AnswerWait <= 0:
+		return errors.New("--answer-wait: must be above zero")
 	}
 	if _, err := os.Stat(o.Kernel); err != nil {
 		return fmt.Errorf("--kernel: %w; `make setup` provides the default one", err)
