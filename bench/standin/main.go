@@ -51,7 +51,7 @@ func run() error {
 type driver struct{ controller.Driver }
 
 func (driver) Runtime() api.Runtime                                    { return api.Runtime{Name: "none", Accelerator: "host"} }
-func (driver) Create(context.Context, controller.Key) error            { return nil }
+func (driver) Create(context.Context, controller.Key, string) error    { return nil }
 func (driver) Stat(controller.Key) (controller.Stored, error)          { return controller.Stored{}, nil }
 func (driver) Recover(context.Context) ([]controller.Recovered, error) { return nil, nil }
 func (driver) MakeRoom(api.Size)                                       {}
