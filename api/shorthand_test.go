@@ -10,10 +10,14 @@ import (
 
 func TestPortOptionsComeInAnyOrderAndCase(t *testing.T) {
 	for text, want := range map[string]api.Port{
-		"8080":                      {Port: 8080},
-		"1:public":                  {Port: 1, Public: true},
-		"65535:h2c:no-wake:public":  {Port: 65535, Public: true, NoWake: true, H2C: true},
-		"  80 : PUBLIC : no_wake\t": {Port: 80, Public: true, NoWake: true},
+		"8080":                          {Port: 8080},
+		"1:public":                      {Port: 1, Public: true},
+		"65535:h2c:no-wake:public":      {Port: 65535, Public: true, NoWake: true, H2C: true},
+		"80:host=localhost:5173:public": {Port: 80, Host: "localhost:5173", Public: true},
+		"80:Publish=[::1]:15432:h2c":    {Port: 80, Publish: "[::1]:15432", H2C: true},
+		"80:ready_path=/Up?deep=1: publish = 0.0.0.0:81":   {Port: 80, ReadyPath: "/Up?deep=1", Publish: "0.0.0.0:81"},
+		"80:domain=a.test:no-wake-path=/a/*:domain=b.test": {Port: 80, Domains: []string{"a.test", "b.test"}, NoWakePaths: []string{"/a/*"}},
+		"  80 : PUBLIC : no_wake\t":                        {Port: 80, Public: true, NoWake: true},
 	} {
 		if got, err := api.ParsePort(text); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%q: got %+v, %v", text, got, err)
@@ -26,6 +30,8 @@ func TestABadPortGivesTheValidForm(t *testing.T) {
 	for text, want := range map[string]string{
 		"": number, "0": number, "65536": number, "-1": number, "http": number, ":public": number, "80/tcp": number,
 		"8080:80": option, "80:": option, "80:pubic": option, "80:public,h2c": option,
+		"80:public=false": option, "80:host": option, "80:ready-path=/a:pubic": option, "80:domain=https://a.test": option,
+		"80:host=": "no value", "80:host=a:host=b": "twice",
 	} {
 		if got, err := api.ParsePort(text); err == nil || !strings.Contains(err.Error(), want) || got.Public {
 			t.Errorf("%q: got %+v, %v", text, got, err)
@@ -35,6 +41,7 @@ func TestABadPortGivesTheValidForm(t *testing.T) {
 
 func FuzzPortReadsWhatItWrites(f *testing.F) {
 	f.Add("8080:public:no-wake:h2c")
+	f.Add("80:host=[::1]:80:publish=1:domain=a:no-wake-path=/b:ready-path=/c")
 	f.Fuzz(func(t *testing.T, text string) {
 		port, err := api.ParsePort(text)
 		if err != nil {

@@ -64,8 +64,8 @@ func (h *Handler) sandboxOfPage(r *http.Request, address string) string {
 	if err != nil || page.Host == "" || r.TLS != nil && page.Scheme != "https" {
 		return ""
 	}
-	t, _ := h.route(page.Host)
-	if _, _, ours := h.domain.split(page.Host); t.ID == "" && !ours {
+	t, err := h.route(page.Host)
+	if _, _, ours := h.domain.split(page.Host); !ours && api.CodeOf(err) == api.CodeNotFound {
 		return notASandbox
 	}
 	return t.ID

@@ -46,7 +46,7 @@ func (h *Handler) routeDomain(name string) (t target, err error) {
 	}
 	i := slices.IndexFunc(t.Ports, func(p api.Port) bool { return slices.Contains(p.Domains, name) })
 	if i < 0 {
-		return t, api.Errorf(api.CodeNotFound, "the host name must be <port>-<id or name>.%s, or a port's custom domain", h.domain)
+		return target{}, api.Errorf(api.CodeNotFound, "the host name must be <port>-<id or name>.%s, or a port's custom domain", h.domain)
 	}
 	t.port, t.domain = &t.Ports[i], name
 	return t, t.Gates.Check(api.GatePreview)

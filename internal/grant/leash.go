@@ -36,9 +36,21 @@ func (l *Leash) Cut(cause error) {
 	}
 	l.cause = cause
 	l.cancel(cause)
-	control := http.NewResponseController(l.w)
+	control := http.NewResponseController(innermost(l.w))
 	_ = control.SetReadDeadline(time.Now().Add(lastWords))
 	_ = control.SetWriteDeadline(time.Now().Add(lastWords))
+}
+
+// innermost is the server's own writer, whose deadlines may be set from any goroutine.
+// Those of Caddy's wrappers may not.
+func innermost(w http.ResponseWriter) http.ResponseWriter {
+	for {
+		wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter })
+		if !ok {
+			return w
+		}
+		w = wrapper.Unwrap()
+	}
 }
 
 // Cause is what Cut was first given, or nil.
