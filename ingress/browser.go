@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+
+	"github.com/rouse-vm/rouse/api"
 )
 
 // wantsPage reports whether a request is a browser's, for something that it will show.
