@@ -154,7 +154,7 @@ func TestAccessRevokingATokenClosesItsStreamsAndItsLinks(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), testbed.Limit)
 	defer cancel()
 	sb := r.app("revoked", "8080")
-	r.Run("exec", sb.ID, "--", "truncate", "-s", "900M", "/tmp/large")
+	r.Run("exec", sb.ID, "--", "truncate", "-s", "1000G", "/tmp/large")
 	h, address := r.token("--capability read,ports,exec,files"), sb.Ports[0].URL
 	link, err := h.client.Link(ctx, sb.ID, 8080, api.LinkRequest{Expires: new(api.Duration(0))})
 	if r.Check(err); !link.Token.ExpiresAt.Equal(h.ExpiresAt) {
@@ -175,6 +175,7 @@ func TestAccessRevokingATokenClosesItsStreamsAndItsLinks(t *testing.T) {
 	r.Check(err)
 	defer download.Close()
 	logs, logged := io.Pipe()
+	defer logged.Close()
 	calls := map[string]func() error{
 		"exec": func() error {
 			_, err := h.client.Exec(ctx, sb.ID, api.ExecRequest{Program: sleeper})
@@ -196,8 +197,9 @@ func TestAccessRevokingATokenClosesItsStreamsAndItsLinks(t *testing.T) {
 		ended[name] = result
 		go func() { result <- call() }()
 	}
-	_, err = logs.Read(make([]byte, 4096))
+	_, err = logs.Read(make([]byte, 1))
 	r.Check(err)
+	go func() { _, _ = io.Copy(io.Discard, logs) }()
 	r.awaitInFlight(sb.ID, 8)
 
 	r.Run("token", "revoke", h.ID)
