@@ -92,14 +92,14 @@ func (r *rig) startStandIn(ctx context.Context, dir string, origin hostOrigin) (
 	if err := succeed(build); err != nil {
 		return "", "", err
 	}
-	if r.Server, err = testbed.Start(ctx, testbed.Options{Bin: dir, Env: []string{"ROUSE_BENCH_ORIGIN=" + origin.channel}}); err != nil {
+	if r.Server, err = testbed.Start(ctx, testbed.Options{Bin: dir, Args: []string{"--no-egress"}, Env: []string{"ROUSE_BENCH_ORIGIN=" + origin.channel}}); err != nil {
 		return "", "", err
 	}
 	r.undo = append(r.undo, r.Close, r.Stop)
 	info, infoErr := r.Client.Info(ctx)
 	r.runtime = info.Runtime
 	op, err := r.Await(r.Client.Create(ctx, api.CreateRequest{Settings: api.Settings{
-		Ports: []api.Port{{Port: 8080}}, IdleTTL: new(api.Duration(time.Hour)),
+		Ports: []api.Port{{Port: 8080}}, IdleTTL: new(api.Duration(time.Hour)), Network: api.NetworkNone,
 	}}, ""))
 	if err := errors.Join(infoErr, err); err != nil {
 		return "", "", err

@@ -76,4 +76,5 @@ func (i instance) Guest() *guest.Client       { return i.guest }
 func (i instance) Park(context.Context) error { return i.host.Close() }
 func (i instance) Stop() error                { return i.host.Close() }
 func (i instance) Done() <-chan struct{}      { return i.host.Done() }
+func (instance) NIC() string                  { return "" }
 func (instance) Err() error                   { return nil }
