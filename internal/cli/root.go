@@ -67,7 +67,8 @@ func (a *app) rootCommand() *cobra.Command {
 	root.Long = `Run sandboxes that park when idle and wake on a request.
 
 SB stands for a sandbox's ID or name. rouse calls the server at ROUSE_API with
-ROUSE_TOKEN; without them it finds the roused that runs as this user.`
+ROUSE_TOKEN; without them it finds the roused that runs as this user.
+ROUSE_CA_FILE names the CAs to trust for an https server.`
 	root.Version = version.String()
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the API's objects as JSON")
