@@ -43,13 +43,8 @@ var forwarded = workload{
 	command: []string{"sh", "-c", `python3 -c "$0" & nginx && ` + sshd.command[2], bulkServer},
 }
 
-// fastestCipher is the best of OpenSSH's for an accelerator.
-func fastestCipher(accelerator string) string {
-	if accelerator == "kvm" {
-		return "aes128-gcm@openssh.com"
-	}
-	return "chacha20-poly1305@openssh.com"
-}
+// fastestCipher replaces OpenSSH's default, which makes no use of AES in the CPU.
+const fastestCipher = "aes128-gcm@openssh.com"
 
 // traffic uses a forwarded address.
 type traffic func(address string) error
@@ -72,7 +67,7 @@ func throughTunnel(port uint16, use traffic) setUp {
 		our, their := testbed.FreeAddress(), testbed.FreeAddress()
 		err = errors.Join(
 			r.keepListening(ctx, our, r.Command(ctx, "port-forward", id, fmt.Sprintf("%s:%d", strings.TrimPrefix(our, "127.0.0.1:"), port))),
-			r.keepListening(ctx, their, plain.openSSH(ctx, "ssh", "-N", "-o", "LogLevel=error", "-c", fastestCipher(r.runtime.Accelerator),
+			r.keepListening(ctx, their, plain.openSSH(ctx, "ssh", "-N", "-o", "LogLevel=error", "-c", fastestCipher,
 				"-L", fmt.Sprintf("%s:127.0.0.1:%d", their, port), sshHost)),
 		)
 		return timing(func() error { return use(our) }), timing(func() error { return use(their) }), err

@@ -27,8 +27,9 @@ var errBacklog = errors.New("its accept queue is full")
 // So a burst cannot overflow a small accept queue, and one caller polls a port
 // that is not yet listening, however many wait for it.
 type dialer struct {
-	mu    sync.Mutex
-	turns map[uint16]chan struct{}
+	mu      sync.Mutex
+	turns   map[uint16]chan struct{}
+	retired []*rawFile
 }
 
 func newDialer() *dialer { return &dialer{turns: map[uint16]chan struct{}{}} }
