@@ -154,7 +154,7 @@ func TestAccessRevokingATokenClosesItsStreamsAndItsLinks(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), testbed.Limit)
 	defer cancel()
 	sb := r.app("revoked", "8080")
-	r.Run("exec", sb.ID, "--", "truncate", "-s", "1000G", "/tmp/large")
+	r.Run("exec", sb.ID, "--", "truncate", "-s", "60G", "/tmp/large")
 	h, address := r.token("--capability read,ports,exec,files"), sb.Ports[0].URL
 	link, err := h.client.Link(ctx, sb.ID, 8080, api.LinkRequest{Expires: new(api.Duration(0))})
 	if r.Check(err); !link.Token.ExpiresAt.Equal(h.ExpiresAt) {

@@ -139,3 +139,30 @@ func TestOnlyOpenPortsAndTheirDomainsAreServed(t *testing.T) {
 	r.get("shop.example", "/").wantProblem(api.CodeUnauthorized, "private")
 	r.wantNoAdmission()
 }
+
+// BenchmarkAccess is all that a request costs before it is admitted, but for copying its header.
+func BenchmarkAccess(b *testing.B) {
+	r := newAccessRig(b, hello)
+	for name, header := range map[string]http.Header{
+		"public": {},
+		"token":  {TokenHeader: {r.forPrivate(api.TokenSession).Secret}},
+		"cookie": {"Cookie": {"theirs=1; " + plainCookie + "=" + r.forPrivate(api.TokenLink).Secret}, "Sec-Fetch-Site": {"same-origin"}},
+	} {
+		b.Run(name, func(b *testing.B) {
+			called := &http.Request{Host: privateHost, RequestURI: "/", Header: header}
+			if name == "public" {
+				called.Host = publicHost
+			}
+			b.ReportAllocs()
+			for b.Loop() {
+				v := &visit{called: called, backend: r}
+				v.target, _ = r.handler.route(called.Host)
+				if err := r.handler.authorise(v, called); err != nil {
+					b.Fatal(err)
+				}
+				r.handler.dropCredentials(&request{Request: v.watch(), header: http.Header{"Cookie": header["Cookie"]}})
+				_ = v.end()
+			}
+		})
+	}
+}
