@@ -15,7 +15,7 @@ var downloads = []struct {
 	rows  []string
 	fetch netns.Fetch
 }{
-	{[]string{"nginx-", "python-", "exec", "copy-", "tunnel-"}, debian.Fetch},
+	{[]string{"nginx-", "python-", "exec", "copy-", "tunnel-", "egress-download"}, debian.Fetch},
 }
 
 // isolate fetches what these rows need, and starts the program again inside.

@@ -55,6 +55,10 @@ func rows() []row {
 		{"tunnel-up-64MiB", "ssh -L", 5, throughTunnel(bulkPort, upload(64*api.MiB))},
 		{"tunnel-connect-200", "ssh -L", 10, throughTunnel(webPort, requests(200, 1))},
 		{"tunnel-request-500", "ssh -L", 10, throughTunnel(webPort, requests(1, 500))},
+		{"egress-download", "QEMU user networking", 5, guestDownload(256 * api.MiB)},
+		{"egress-connect", "smokescreen", 10, handshakes(smokescreen)},
+		{"egress-connect-nginx", "nginx ssl_preread", 10, handshakes(nginxPreread)},
+		{"egress-dns", "dnsmasq", 10, cachedLookups},
 	}
 }
 

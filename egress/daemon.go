@@ -17,9 +17,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
-
 	"github.com/rouse-vm/rouse/egress/control"
 	"github.com/rouse-vm/rouse/egress/nic"
 	"github.com/rouse-vm/rouse/egress/policy"
@@ -39,7 +36,7 @@ type daemon struct {
 	Config
 	started  time.Time
 	resolver *resolver.Resolver
-	routes   *netlink.Handle
+	host     *hostAddresses
 	session  atomic.Pointer[session]
 
 	verdicts               tally
@@ -56,13 +53,13 @@ type daemon struct {
 // and serves them until ctx ends. It closes listener.
 func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	defer listener.Close()
-	routes, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+	host, err := openHostAddresses()
 	if err != nil {
 		return fmt.Errorf("open the routing table, to tell the host's own addresses: %w", err)
 	}
-	defer routes.Close()
+	defer host.close()
 	d := &daemon{
-		Config: config, started: time.Now(), resolver: resolver.New(config.Upstream), routes: routes,
+		Config: config, started: time.Now(), resolver: resolver.New(config.Upstream), host: host,
 		byID: map[string]*sandbox{}, byName: map[string]*sandbox{}, byAddress: map[netip.Addr]*sandbox{},
 	}
 	var running sync.WaitGroup
@@ -198,12 +195,5 @@ func (d *daemon) named(idOrName string) *sandbox {
 	return cmp.Or(find(d, d.byID, idOrName), find(d, d.byName, idOrName))
 }
 
-// IsHost implements policy.Node. It asks the kernel each time, so it knows of an
-// address that was added a moment ago, and of whole blocks that are routed locally.
-func (d *daemon) IsHost(address netip.Addr) bool {
-	routes, err := d.routes.RouteGet(address.AsSlice())
-	if errors.Is(err, unix.ENETUNREACH) || errors.Is(err, unix.EHOSTUNREACH) {
-		return false
-	}
-	return len(routes) == 0 || routes[0].Type != unix.RTN_UNICAST
-}
+// IsHost implements policy.Node.
+func (d *daemon) IsHost(address netip.Addr) bool { return d.host.has(address) }

@@ -61,8 +61,10 @@ func TestTheHostAndPrivateRangesAreRefusedUnderTheWidestPolicy(t *testing.T) {
 	r.listen(private, unreached(t))
 	wantRefused(t, g, private)
 
-	// This process's namespace is the daemon's host, and gains the address only now.
-	own := netip.MustParseAddr("44.201.0.1")
+	// This process's namespace is the daemon's host, and takes over an origin's address.
+	origin := r.origin(7, echo)
+	echoes(t, g.connect(origin))
+	own := origin.Addr()
 	must(t, netlink.AddrReplace(try(netlink.LinkByName("lo"))(t), try(netlink.ParseAddr(own.String()+"/32"))(t)))
 	listener := try(net.Listen("tcp4", ":0"))(t)
 	defer listener.Close()
