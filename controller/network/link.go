@@ -159,7 +159,7 @@ func (l *Link) Attach(ctx context.Context, id, nic string, warm bool) {
 	case <-time.After(attachWait):
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.late = true
+		l.late = len(l.queue) > 0
 	}
 }
 

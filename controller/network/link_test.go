@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/rouse-vm/rouse/api"
@@ -226,4 +227,18 @@ func TestASandboxWhosePolicyIsRefusedLosesItsOldOne(t *testing.T) {
 	r.Attach(t.Context(), "b", "/bad", false)
 	r.settle("b")
 	r.want("put a=bad", "remove a", "put b=fine", "attach b/bad")
+}
+
+func TestAWriteThatNoDaemonConfirmsSaysSo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		link := NewLink(Daemon{Socket: "never dialled"}, slog.New(slog.DiscardHandler))
+		link.Put(control.Sandbox{ID: "a"})
+		start := time.Now()
+		if link.Attach(t.Context(), "a", "/nic", false); time.Since(start) > 0 {
+			t.Errorf("a start waited %s", time.Since(start))
+		}
+		if err := link.Settle(t.Context(), "a"); api.CodeOf(err) != api.CodeUnavailable || time.Since(start) != settleLimit {
+			t.Errorf("after %s it gave %v", time.Since(start), err)
+		}
+	})
 }
