@@ -11,7 +11,7 @@ BUILD := CGO_ENABLED=0 go build -ldflags='-s -w'
 # End-to-end tests run a roused and a rouse-egress that have the race detector too.
 TEST := ROUSE_REQUIRE_DEPS=1 ROUSE_BIN='$(CURDIR)/bin/race' go test -race -count=1
 
-.PHONY: build caddy run setup install lint test test-full fuzz test-programs bench clean
+.PHONY: gvisor build caddy run setup install lint test test-full fuzz test-programs bench clean
 .NOTPARALLEL:
 
 build:
@@ -27,6 +27,10 @@ run: setup build
 setup:
 	@scripts/setup.sh curl=curl
 
+gvisor:
+	@scripts/setup.sh gcc=gcc
+	@scripts/gvisor.sh
+
 install: setup build
 	install -D -t '$(DESTDIR)$(PREFIX)/bin' $(PROGRAMS:%=bin/%)
 
@@ -40,7 +44,7 @@ lint: $(LINT)
 	go vet -tags full ./...
 	'$(LINT)' run ./...
 
-test-programs: setup
+test-programs: setup gvisor
 	@scripts/setup.sh ssh=openssh-client gcc=gcc /usr/include/stdlib.h=libc6-dev
 	$(BUILD) -o bin/race/ ./cmd/rouse ./cmd/rouse-guest
 	@scripts/setup.sh --nginx
@@ -56,7 +60,7 @@ test-full: $(GRPCURL) test-programs lint fuzz
 fuzz:
 	@scripts/fuzz.sh $(FUZZTIME)
 
-bench: setup build caddy
+bench: setup gvisor build caddy
 	@scripts/setup.sh --nginx
 	@scripts/setup.sh wrk=wrk
 	@scripts/setup.sh debootstrap=debootstrap newuidmap=uidmap ssh=openssh-client

@@ -52,6 +52,7 @@ type RestoreRequest struct {
 	WithMemory bool   `json:"with_memory,omitempty"`
 	CPUs       int    `json:"cpus,omitempty" doc:"Only for a cold restore."`
 	Memory     Size   `json:"memory,omitempty" doc:"Only for a cold restore."`
+	Runtime    string `json:"runtime,omitempty" enum:"microvm,gvisor" doc:"Only for a cold restore. By default the original's."`
 }
 
 // UpgradeRequest moves a sandbox to another image, or back.

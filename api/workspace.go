@@ -82,11 +82,12 @@ type Resources struct {
 	Memory Size `json:"memory"`
 }
 
-// Runtime describes what runs sandboxes on a node.
+// Runtime describes what runs new sandboxes on a node.
 type Runtime struct {
-	Name        string `json:"name" doc:"microvm"`
-	Accelerator string `json:"accelerator" doc:"kvm or emulated"`
-	Detail      string `json:"detail,omitempty" doc:"Why this accelerator was chosen."`
+	Name        string `json:"name" doc:"microvm or gvisor"`
+	Accelerator string `json:"accelerator" doc:"kvm or emulated for a microVM, and native for gVisor."`
+	Detail      string `json:"detail,omitempty" doc:"Why this was chosen."`
+	Faster      string `json:"faster,omitempty" doc:"How to get a faster one, if there is one."`
 }
 
 // Info describes a running server.

@@ -173,13 +173,21 @@ func (c *Controller) commitSwap(ctx context.Context, op *operation, old, next *r
 	return c.db.Flush(ctx)
 }
 
-// carryOver makes an empty disk and copies the kept paths to it. They pass through
-// a file, so that the two guests never need memory at the same time.
+// carryOver makes an empty disk and copies the kept paths to it.
 func (c *Controller) carryOver(ctx context.Context, sb *sandbox, from, to *record, named []string) error {
 	paths := spec.KeptPaths(named, from.Image.Config, to.Image.Config)
 	if err := c.driver.Create(ctx, to.Disk, to.Runtime); err != nil || len(paths) == 0 {
 		return err
 	}
+	return c.transfer(ctx, "the kept paths", from, to, func(g *guest.Client, w io.Writer) error {
+		warnOfMissing(ctx, sb, g, named)
+		return g.ExportPaths(ctx, paths, w)
+	})
+}
+
+// transfer imports into one disk what is exported from another. That passes through a
+// file, so that the two guests never need memory at the same time.
+func (c *Controller) transfer(ctx context.Context, what string, from, to *record, export func(*guest.Client, io.Writer) error) error {
 	file, err := os.CreateTemp(c.config.Dir, "upgrade-")
 	if err != nil {
 		return err
@@ -188,18 +196,14 @@ func (c *Controller) carryOver(ctx context.Context, sb *sandbox, from, to *recor
 	if err := os.Remove(file.Name()); err != nil {
 		return err
 	}
-	err = c.machines.withDisk(ctx, from, func(g *guest.Client) error {
-		warnOfMissing(ctx, sb, g, named)
-		return g.ExportPaths(ctx, paths, file)
-	})
-	if err != nil {
-		return fmt.Errorf("read the kept paths: %w", err)
+	if err := c.machines.withDisk(ctx, from, func(g *guest.Client) error { return export(g, file) }); err != nil {
+		return fmt.Errorf("read %s: %w", what, err)
 	}
 	if _, err := file.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
 	if err := c.machines.withDisk(ctx, to, func(g *guest.Client) error { return g.ImportPaths(ctx, bufio.NewReader(file)) }); err != nil {
-		return fmt.Errorf("write the kept paths: %w", err)
+		return fmt.Errorf("write %s: %w", what, err)
 	}
 	return nil
 }

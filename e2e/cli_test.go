@@ -205,7 +205,7 @@ func TestCLIFindsTheUsersServerAndChecksIt(t *testing.T) {
 			t.Errorf("got %+v, want status %d and %q", got, status, texts)
 		}
 	}
-	expect(run("doctor"), 0, server.API, "microvm", "redis", "capacity")
+	expect(run("doctor"), 0, server.API, testbed.Runtime(), "redis", "capacity")
 	expect(run("doctor", "ROUSE_TOKEN=wrong"), 1, "refuses the token", "fix: ")
 	expect(run("list", "ROUSE_TOKEN=wrong"), 1, "rouse: unauthorized: ")
 	expect(run("list", "ROUSE_TOKEN=x", "ROUSE_API="+strings.TrimPrefix(server.API, "http://")), 1, "ROUSE_API", "http://")

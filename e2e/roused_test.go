@@ -32,7 +32,7 @@ func TestRousedRefusesABadStartAndLeavesNothing(t *testing.T) {
 		{"--domain", "*.example.com", "--domain: "},
 		{"--public-url", "example.com", "--public-url: must be http://"},
 		{"--redis", "127.0.0.1:1", "--redis: must be like redis://"},
-		{"--runtime", "docker", "--runtime: must be auto or microvm"},
+		{"--runtime", "docker", "--runtime: must be auto, microvm or gvisor"},
 		{"--accelerator", "hvf", "--accelerator: must be auto, kvm or emulated"},
 		{"--warm-cache", "lots", "--warm-cache"},
 		{"--capacity-cpus", "0", "--capacity-cpus: must be from 1"},

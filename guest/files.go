@@ -78,7 +78,17 @@ func (c *Client) ExportPaths(ctx context.Context, paths []string, w io.Writer) e
 	for i, path := range paths {
 		request[i] = protocol.Path(path)
 	}
-	t, _, err := openTransfer[protocol.None](ctx, c, protocol.CallExport, request)
+	return export(ctx, c, protocol.CallExport, request, w)
+}
+
+// ExportChanges writes all that differs from the sandbox's image to w, for ImportPaths in
+// another sandbox of that image.
+func (c *Client) ExportChanges(ctx context.Context, w io.Writer) error {
+	return export(ctx, c, protocol.CallChanges, protocol.None{}, w)
+}
+
+func export[Req any](ctx context.Context, c *Client, call protocol.Call, request Req, w io.Writer) error {
+	t, _, err := openTransfer[protocol.None](ctx, c, call, request)
 	if err != nil {
 		return err
 	}

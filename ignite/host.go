@@ -2,14 +2,12 @@ package ignite
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/ignite/vmm"
+	"github.com/rouse-vm/rouse/internal/driver"
 	"github.com/rouse-vm/rouse/internal/tsc"
 )
 
@@ -40,16 +38,11 @@ func (h host) canResume(hardware vmm.Hardware, old host) error {
 }
 
 func (r *Runtime) findHost(ctx context.Context, build string) (api.Runtime, error) {
-	proc, err := procfs.NewDefaultFS()
+	features, err := driver.CPUFeatures()
 	if err != nil {
 		return api.Runtime{}, err
 	}
-	cpus, err := proc.CPUInfo()
-	if err != nil {
-		return api.Runtime{}, err
-	}
-	features := sha256.Sum256(fmt.Appendln(nil, cpus[0].VendorID, cpus[0].Flags))
-	r.host = host{Features: fmt.Sprintf("%.8x", features), TSCKHz: tsc.KHz()}
+	r.host = host{Features: features, TSCKHz: tsc.KHz()}
 
 	v, err := r.chooseAccelerator(ctx, build, r.config.Accelerator)
 	r.host.KVM = v.KVM

@@ -36,4 +36,4 @@ demo() {
 }
 
 (demo &)
-exec roused "$@"
+exec roused --runtime microvm "$@"

@@ -1,5 +1,6 @@
 // Command rouse-guest is PID 1 in every sandbox. Being small and static, it is
-// also what roused runs on the host to confine a VMM, and a sandbox's SFTP server.
+// also what roused runs on the host to confine a VMM or keep a gVisor sandbox, and a
+// sandbox's SFTP server.
 package main
 
 import (
@@ -8,6 +9,7 @@ import (
 
 	"github.com/rouse-vm/rouse/guest/agent"
 	"github.com/rouse-vm/rouse/guest/agent/process"
+	"github.com/rouse-vm/rouse/gvisor/keeper"
 	"github.com/rouse-vm/rouse/ignite/jail"
 )
 
@@ -16,6 +18,8 @@ func main() {
 	switch os.Args[0] {
 	case jail.Launcher:
 		run = jail.Enter
+	case keeper.Name:
+		run = keeper.Main
 	case process.SFTPServer:
 		run = process.ServeSFTP
 	}

@@ -21,9 +21,7 @@ const Patience = 2 * time.Minute
 const (
 	counterPort = 7000
 	// counter answers each connection with the next number, which only its memory holds.
-	counter = `mkfifo /dev/shm/next
-nc -ll -p 7000 -e cat /dev/shm/next &
-while :; do n=$((n+1)); echo $n > /dev/shm/next; sleep 0.05; done`
+	counter = `while :; do n=$((n+1)); echo $n | nc -l -p 7000; done`
 )
 
 var gateway = netip.MustParseAddr("10.88.0.1")

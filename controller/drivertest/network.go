@@ -13,8 +13,7 @@ import (
 )
 
 // connecting leaves a program waiting on a host that never answers. The NIC ends in the test.
-const connecting = `rm -f /dev/shm/ended; (nc 192.0.2.1 80; touch /dev/shm/ended) >/dev/null 2>&1 &
-until grep -q 010200C0:0050 /proc/net/tcp; do sleep 0.05; done`
+const connecting = `rm -f /dev/shm/ended; (nc 192.0.2.1 80; touch /dev/shm/ended) >/dev/null 2>&1 &`
 
 const awaitEnd = `for n in $(seq 200); do [ -e /dev/shm/ended ] && break; sleep 0.05; done; ls /dev/shm/ended`
 
@@ -43,7 +42,7 @@ func (b *Box) expectPacket(nic net.Conn) {
 
 func networkFollowsParks(t *testing.T, b *Box) {
 	t.Helper()
-	b.Expect("cat /etc/resolv.conf /sys/class/net/eth0/mtu", "nameserver 10.88.0.1\n65520")
+	b.Expect("cat /etc/resolv.conf; ip link show eth0 | grep -o 'mtu [0-9]*'", "nameserver 10.88.0.1\nmtu 65520")
 	for _, depth := range []api.Depth{api.DepthWarm, api.DepthMemory, api.DepthWarm} {
 		nic := b.plug()
 		b.Shell(connecting)
@@ -60,7 +59,9 @@ func networkFollowsParks(t *testing.T, b *Box) {
 
 func copyHasOwnNetwork(t *testing.T, b *Box) {
 	t.Helper()
+	own := b.plug()
 	b.Shell(connecting)
+	b.expectPacket(own)
 	child := b.Sibling()
 	b.Must(b.Instance.Guest().Freeze(b.Context()))
 	b.Must(b.Instance.Capture(b.Context(), child.Key, true, func() {}))
@@ -70,7 +71,7 @@ func copyHasOwnNetwork(t *testing.T, b *Box) {
 	nic := child.plug()
 	child.Shell(connecting)
 	child.expectPacket(nic)
-	b.Expect("grep -c 010200C0:0050 /proc/net/tcp", "1")
+	b.Expect("pidof nc | wc -w; ls /dev/shm", "2")
 }
 
 func withoutNIC(t *testing.T, b *Box) {
@@ -78,7 +79,7 @@ func withoutNIC(t *testing.T, b *Box) {
 	b.Must(b.Instance.Stop())
 	b.NIC = false
 	b.Start(api.DepthCold)
-	b.Expect("ls /sys/class/net", "lo")
+	b.Expect(`sed -n "s/^ *\([a-z0-9]*\):.*/\1/p" /proc/net/dev`, "lo")
 	b.Park()
 	b.Start(api.DepthWarm)
 	if path := b.Instance.NIC(); path != "" {

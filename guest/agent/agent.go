@@ -26,15 +26,16 @@ func Main() error {
 	// are caught and not ignored, because children inherit what is ignored.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGABRT, syscall.SIGPIPE)
 
-	if err := prepare(); err != nil {
-		return err
+	open := openMicroVM
+	if os.Args[0] == protocol.GVisorAgent {
+		open = openSentry
 	}
-	processes := process.New(process.Config{Cgroup: cgroupDir, SecretsDir: "/run/secrets"})
-	m, err := openMachine(processes)
+	kernel, port, err := open()
 	if err != nil {
 		return err
 	}
-	port, err := openPort()
+	processes := process.New(process.Config{Cgroup: cgroupDir, SecretsDir: "/run/secrets"})
+	m, err := openMachine(kernel, processes)
 	if err != nil {
 		return err
 	}

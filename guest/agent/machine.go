@@ -2,13 +2,11 @@ package agent
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"sync"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -16,32 +14,39 @@ import (
 	"github.com/rouse-vm/rouse/guest/protocol"
 )
 
+// kernel is all that differs between runtimes.
+type kernel interface {
+	// refresh leaves a guest that was copied or parked with the right time and randomness of its own.
+	refresh(request *protocol.Resume) error
+	// isConnected reports whether it has a NIC.
+	isConnected() bool
+	setAddress(address netip.Addr) error
+	// resetConnections aborts the TCP connections that match.
+	resetConnections(match func(local, remote netip.Addr) bool) error
+	// mountDisk has the sandbox's disk at /disk, and returns the options for an overlay on it.
+	mountDisk() (string, error)
+	// closeDisk leaves it clean, before the guest is stopped.
+	closeDisk(disk *os.File) error
+}
+
 // machine answers the calls that concern the whole guest.
 type machine struct {
-	random  int // /dev/urandom
+	kernel  kernel
 	freezer *freezer
-	network *network
 
 	mu       sync.Mutex
 	identity protocol.Identity
 	disk     *os.File // nil until Boot
 }
 
-func openMachine(processes *process.Manager) (*machine, error) {
-	random, err := unix.Open("/dev/urandom", unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, fmt.Errorf("open /dev/urandom: %w", err)
-	}
-	network, err := openNetwork()
-	if err != nil {
-		return nil, err
-	}
+func openMachine(kernel kernel, processes *process.Manager) (*machine, error) {
 	freezer, err := openFreezer(processes)
-	return &machine{random: random, freezer: freezer, network: network}, err
+	return &machine{kernel: kernel, freezer: freezer}, err
 }
 
 func (m *machine) register(server *protocol.Server) {
 	protocol.Handle(server, protocol.CallResume, m.resume)
+	protocol.HandleStream(server, protocol.CallChanges, m.exportChanges)
 	for call, do := range map[protocol.Call]func(context.Context) error{
 		protocol.CallBoot:    m.boot,
 		protocol.CallFreeze:  m.freeze,
@@ -59,11 +64,7 @@ func (m *machine) resume(_ context.Context, request protocol.Resume) (protocol.R
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	reply := protocol.Resumed{Version: protocol.Version, Booted: m.disk != nil}
-	now := unix.NsecToTimespec(request.Time.UnixNano())
-	if _, _, errno := unix.RawSyscall(unix.SYS_CLOCK_SETTIME, unix.CLOCK_REALTIME, uintptr(unsafe.Pointer(&now)), 0); errno != 0 {
-		return reply, fmt.Errorf("set the clock: %w", errno)
-	}
-	if err := m.reseed(request.Seed); err != nil {
+	if err := m.kernel.refresh(&request); err != nil {
 		return reply, err
 	}
 	if request.Identity != m.identity {
@@ -80,10 +81,10 @@ func (m *machine) become(identity protocol.Identity) error {
 		return fmt.Errorf("set the host name: %w", err)
 	}
 	// The new address comes first, so that no reset reaches the peers of the original.
-	err := m.network.setAddress(identity.Address)
+	err := m.kernel.setAddress(identity.Address)
 	if m.disk != nil {
 		writeHostFiles(identity.Hostname)
-		_ = resetConnections(func(local, _ netip.Addr) bool { return local == m.identity.Address })
+		_ = m.kernel.resetConnections(func(local, _ netip.Addr) bool { return local == m.identity.Address })
 	}
 	if err == nil {
 		m.identity = identity
@@ -94,22 +95,7 @@ func (m *machine) become(identity protocol.Identity) error {
 func (m *machine) hangUp(context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return resetConnections(func(local, remote netip.Addr) bool { return local == m.identity.Address && remote != local })
-}
-
-// reseed mixes the seed into the kernel's pool and rekeys its generator at once.
-func (m *machine) reseed(seed [32]byte) error {
-	// struct rand_pool_info: bits of entropy, bytes of data, the data.
-	var info [8 + len(seed)]byte
-	binary.NativeEndian.PutUint32(info[0:], 8*uint32(len(seed)))
-	binary.NativeEndian.PutUint32(info[4:], uint32(len(seed)))
-	copy(info[8:], seed[:])
-	for _, request := range []uintptr{unix.RNDADDENTROPY, unix.RNDRESEEDCRNG} {
-		if _, _, errno := unix.RawSyscall(unix.SYS_IOCTL, uintptr(m.random), request, uintptr(unsafe.Pointer(&info))); errno != 0 {
-			return fmt.Errorf("reseed the kernel: %w", errno)
-		}
-	}
-	return nil
+	return m.kernel.resetConnections(func(local, remote netip.Addr) bool { return local == m.identity.Address && remote != local })
 }
 
 func (m *machine) boot(context.Context) error {
@@ -118,13 +104,13 @@ func (m *machine) boot(context.Context) error {
 	if m.disk != nil {
 		return nil
 	}
-	disk, err := mountRoot()
+	disk, err := mountRoot(m.kernel)
 	if err != nil {
 		return err
 	}
 	m.disk = disk
 	writeHostFiles(m.identity.Hostname)
-	if m.network.hasNIC {
+	if m.kernel.isConnected() {
 		writeResolver()
 	}
 	return nil
@@ -140,18 +126,12 @@ func (m *machine) sync(context.Context) error {
 	return nil
 }
 
-// unmount freezes the file system, which empties its journal. It cannot really
-// be unmounted while it is the root.
 func (m *machine) unmount(context.Context) error {
-	const fifreeze = 0xc0045877
 	m.mu.Lock()
 	disk := m.disk
 	m.mu.Unlock()
 	if disk == nil {
 		return nil
 	}
-	if err := unix.IoctlSetInt(int(disk.Fd()), fifreeze, 0); err != nil && !errors.Is(err, unix.EBUSY) {
-		return fmt.Errorf("freeze the disk: %w", err)
-	}
-	return nil
+	return m.kernel.closeDisk(disk)
 }

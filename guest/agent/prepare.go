@@ -34,23 +34,17 @@ func (m mount) do() error {
 	return nil
 }
 
-// prepare does the part of a boot that a template can hold.
+const plain = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+
+// prepare does the part of a microVM's boot that a template can hold.
 func prepare() error {
-	const plain = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
-	for _, m := range []mount{
-		{"proc", "/proc", "proc", plain, ""},
-		{"sysfs", "/sys", "sysfs", plain, ""},
-		{"cgroup2", "/sys/fs/cgroup", "cgroup2", plain, ""},
-		{"devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, "mode=755"},
-		{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
-		{"shm", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=1777"},
-		{"mqueue", "/dev/mqueue", "mqueue", plain, ""},
-	} {
-		if err := m.do(); err != nil {
-			return err
-		}
-	}
-	if err := loadModules(); err != nil {
+	if err := errors.Join(
+		mount{"proc", "/proc", "proc", plain, ""}.do(),
+		mount{"sysfs", "/sys", "sysfs", plain, ""}.do(),
+		mount{"devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, "mode=755"}.do(),
+		prepareDevices(),
+		loadModules(),
+	); err != nil {
 		return err
 	}
 	return errors.Join(
@@ -58,12 +52,22 @@ func prepare() error {
 		os.Symlink("/proc/self/fd/0", "/dev/stdin"),
 		os.Symlink("/proc/self/fd/1", "/dev/stdout"),
 		os.Symlink("/proc/self/fd/2", "/dev/stderr"),
-		os.Mkdir(cgroupDir, 0o755),
 		os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0),
 		os.WriteFile("/proc/sys/net/ipv4/ping_group_range", []byte("0 2147483647"), 0),
 		// The dialer counts on a full accept queue dropping a SYN.
 		os.WriteFile("/proc/sys/net/ipv4/tcp_syncookies", []byte("0"), 0),
 		mount{baseDevice, "/base", "erofs", unix.MS_RDONLY, ""}.do(),
+	)
+}
+
+// prepareDevices adds to /sys and /dev what every guest has there.
+func prepareDevices() error {
+	return errors.Join(
+		mount{"cgroup2", "/sys/fs/cgroup", "cgroup2", plain, ""}.do(),
+		mount{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"}.do(),
+		mount{"shm", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=1777"}.do(),
+		mount{"mqueue", "/dev/mqueue", "mqueue", plain, ""}.do(),
+		os.Mkdir(cgroupDir, 0o755),
 	)
 }
 

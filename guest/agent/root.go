@@ -1,21 +1,26 @@
 package agent
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rouse-vm/rouse/guest/channel"
+	"github.com/rouse-vm/rouse/guest/protocol"
+	"github.com/rouse-vm/rouse/internal/tree"
 )
 
 // mountRoot lays the sandbox's disk over the image, makes that the root, and
 // returns the disk's own top folder.
 //
 // A disk holds upper/ and work/ of an overlay, on ext4. That is a stored format.
-func mountRoot() (*os.File, error) {
-	// The disk was made with its inode tables known to be zero.
-	if err := (mount{diskDevice, "/disk", "ext4", unix.MS_NOATIME, "discard,noinit_itable"}).do(); err != nil {
+func mountRoot(kernel kernel) (*os.File, error) {
+	options, err := kernel.mountDisk()
+	if err != nil {
 		return nil, err
 	}
 	disk, err := os.Open("/disk")
@@ -25,8 +30,7 @@ func mountRoot() (*os.File, error) {
 	if err := errors.Join(makeUpper(), os.MkdirAll("/disk/work", 0o700)); err != nil {
 		return nil, err
 	}
-	// With redirect_dir, a folder of the image can be renamed.
-	options := "lowerdir=/base,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"
+	options += ",lowerdir=/base,upperdir=/disk/upper,workdir=/disk/work"
 	if err := (mount{"overlay", "/sandbox", "overlay", unix.MS_NOATIME, options}).do(); err != nil {
 		return nil, err
 	}
@@ -67,4 +71,18 @@ func makeUpper() error {
 		unix.Chown("/disk/upper", int(base.Uid), int(base.Gid)),
 		unix.Chmod("/disk/upper", base.Mode&0o7777),
 	)
+}
+
+// exportChanges sends all that the sandbox has made of its image.
+func (m *machine) exportChanges(_ context.Context, none protocol.None, stream *channel.Stream) error {
+	m.mu.Lock()
+	disk := m.disk
+	m.mu.Unlock()
+	if disk == nil {
+		return errors.New("the disk is not mounted")
+	}
+	if err := protocol.Send(stream, none); err != nil {
+		return err
+	}
+	return tree.ExportChanges(stream, "/", fmt.Sprintf("/proc/self/fd/%d/upper", disk.Fd()))
 }

@@ -25,7 +25,11 @@ const (
 	CallSync    Call = 5 // nothing -> nothing
 	CallUnmount Call = 6 // nothing -> nothing
 	CallHangUp  Call = 7 // nothing -> nothing
+	CallChanges Call = 8 // nothing -> nothing, then an export for CallImport
 )
 
 // ModulesDir is where the initramfs holds the kernel modules that the agent loads.
 const ModulesDir = "/modules"
+
+// GVisorAgent is the path at which gVisor runs the agent, which so knows its kernel.
+const GVisorAgent = "/rouse-gvisor"

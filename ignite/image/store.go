@@ -45,6 +45,8 @@ type Store struct {
 
 	// renames keeps a publication, with its sync, apart from others and from removals.
 	renames sync.Mutex
+	// stripping is held while an image is copied without its extended attributes.
+	stripping sync.Mutex
 
 	baseMu sync.Mutex
 	base   api.Image

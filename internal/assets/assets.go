@@ -28,6 +28,9 @@ func Kernel() string { return filepath.Join(Dir(), "kernel") }
 // BusyBox is the static BusyBox program that the base image is made from.
 func BusyBox() string { return filepath.Join(Dir(), "busybox") }
 
+// Runsc is the gVisor that `make gvisor` builds.
+func Runsc() string { return filepath.Join(Dir(), "gvisor", "runsc") }
+
 // Program finds a program on the PATH, or in /usr/sbin, which Debian leaves out
 // of an ordinary user's PATH.
 func Program(name string) (string, error) {

@@ -107,7 +107,9 @@ func serverFindings(address string, info api.Info) []finding {
 		runtime.Detail += ": " + info.Runtime.Detail
 	}
 	if info.Runtime.Accelerator == "emulated" {
-		runtime.Status, runtime.Fix = verdictWarning, "guests work but are slow: run roused on a host with KVM, as a member of the kvm group"
+		runtime.Status, runtime.Fix = verdictWarning, "guests work but are slow: "+info.Runtime.Faster
+	} else if info.Runtime.Faster != "" {
+		runtime.Detail += "; " + info.Runtime.Faster
 	}
 	redis := finding{Check: "redis", Status: verdictOK, Detail: "up"}
 	if !info.RedisUp {

@@ -85,6 +85,7 @@ func (a *app) snapshotRestoreCommand() *cobra.Command {
 	flags.BoolVar(&request.WithMemory, "with-memory", false, "resume the snapshot's processes, if it holds memory")
 	valueFlag(flags, &request.CPUs, "cpus", "`N` vCPUs, for a cold restore", parseCount)
 	valueFlag(flags, &request.Memory, "memory", "`SIZE` of memory, for a cold restore", parseMemory)
+	flags.StringVar(&request.Runtime, "runtime", "", "run it on `microvm|gvisor`, for a cold restore")
 	return a.withLifecycle(cmd, lifecycle{
 		start: func(ctx context.Context, client *api.Client, args []string) (api.Operation, error) {
 			return client.Restore(ctx, args[0], request, "")

@@ -2,6 +2,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -147,7 +148,7 @@ func (d *daemon) serve(ctx context.Context, control *controller.Controller, apiL
 	go func() { failed <- server.Serve(apiListener) }()
 	runs := control.Info(ctx).Runtime
 	d.log.Info("roused is ready", "sandboxes", d.site.pattern(), "api", localURL(apiListener), "data", d.dir.Join(""),
-		"accelerator", runs.Accelerator, "why", runs.Detail)
+		"runtime", runs.Name, "accelerator", runs.Accelerator, "why", runs.Detail, "faster", cmp.Or(runs.Faster, "none"))
 
 	select {
 	case <-ctx.Done():

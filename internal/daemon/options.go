@@ -15,6 +15,7 @@ import (
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller"
+	"github.com/rouse-vm/rouse/gvisor"
 	"github.com/rouse-vm/rouse/ignite"
 	"github.com/rouse-vm/rouse/ingress"
 	"github.com/rouse-vm/rouse/internal/assets"
@@ -63,8 +64,8 @@ func (o *Options) Register(flags *pflag.FlagSet) {
 	flags.StringVar(&o.PublicURL, "public-url", "", "the `URL` at which callers reach the domain, if not the listener's own")
 	flags.StringVar(&o.Caddyfile, "caddyfile", "", "serve the sites of this `FILE` instead of --listen")
 	flags.StringVar(&o.Redis, "redis", "", "use the Redis at this `URL` instead of a private one")
-	flags.StringVar(&o.Runtime, "runtime", "auto", "what runs sandboxes: `auto|microvm`")
-	flags.StringVar(&o.Accelerator, "accelerator", "auto", "what microVMs run on: `auto|kvm|emulated`")
+	flags.StringVar(&o.Runtime, "runtime", auto, "what runs new sandboxes: `auto|microvm|gvisor`")
+	flags.StringVar(&o.Accelerator, "accelerator", auto, "what microVMs run on: `auto|kvm|emulated`")
 	flags.StringVar(&o.Kernel, "kernel", assets.Kernel(), "the guests' kernel, as a `PATH`")
 	flags.Var(&o.WarmCache, "warm-cache", "memory for parked VMMs that are kept paused; 0 turns warm wakes off")
 	flags.IntVar(&o.Capacity.CPUs, "capacity-cpus", cpusPerCore*runtime.NumCPU(), "running sandboxes may reserve `N` vCPUs in all")
@@ -86,9 +87,9 @@ func (o *Options) check() error {
 	switch {
 	case strings.TrimSpace(o.Data) == "":
 		return errors.New("--data: must name a folder")
-	case o.Runtime != "auto" && o.Runtime != "microvm":
-		return fmt.Errorf("--runtime: must be auto or microvm, not %q", o.Runtime)
-	case o.Accelerator != "auto" && o.Accelerator != ignite.KVM && o.Accelerator != ignite.Emulated:
+	case o.Runtime != auto && o.Runtime != ignite.Name && o.Runtime != gvisor.Name:
+		return fmt.Errorf("--runtime: must be auto, microvm or gvisor, not %q", o.Runtime)
+	case o.Accelerator != auto && o.Accelerator != ignite.KVM && o.Accelerator != ignite.Emulated:
 		return fmt.Errorf("--accelerator: must be auto, kvm or emulated, not %q", o.Accelerator)
 	case o.Capacity.CPUs < 1 || o.Capacity.CPUs > maxCPUs:
 		return fmt.Errorf("--capacity-cpus: must be from 1 to %d, not %d", maxCPUs, o.Capacity.CPUs)
@@ -99,7 +100,7 @@ func (o *Options) check() error {
 	case o.AnswerWait <= 0:
 		return errors.New("--answer-wait: must be above zero")
 	}
-	if _, err := os.Stat(o.Kernel); err != nil {
+	if _, err := os.Stat(o.Kernel); err != nil && o.Runtime != gvisor.Name {
 		return fmt.Errorf("--kernel: %w; `make setup` provides the default one", err)
 	}
 	return o.Egress.check()

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/rouse-vm/rouse/controller"
+	"github.com/rouse-vm/rouse/gvisor"
 	"github.com/rouse-vm/rouse/ignite"
 	"github.com/rouse-vm/rouse/ignite/image"
 	"github.com/rouse-vm/rouse/internal/driver"
@@ -18,9 +19,10 @@ func (d *daemon) newDriver(ctx context.Context, images *image.Store) (controller
 		return nil, err
 	}
 	return driver.New(ctx, driver.Config{
-		Dir: d.dir.Join("sandboxes"), WarmCache: d.WarmCache, Logger: d.log,
+		Dir: d.dir.Join("sandboxes"), WarmCache: d.WarmCache, Choose: d.chooseRuntime, Logger: d.log,
 		Runtimes: []driver.Runtime{
 			ignite.New(ignite.Config{Dir: d.dir.Join(ignite.Name), Agent: agent, Kernel: d.Kernel, Accelerator: d.Accelerator, Images: images, Logger: d.log}),
+			gvisor.New(gvisor.Config{Dir: d.dir.Join(gvisor.Name), Agent: agent, Images: images}),
 		},
 	})
 }

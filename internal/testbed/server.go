@@ -28,7 +28,7 @@ const Limit = 3 * time.Minute
 
 // Options set up a Server. The zero value runs roused with its defaults.
 type Options struct {
-	// Args are flags for roused, besides --data, --listen and --api.
+	// Args are flags for roused, besides --data, --listen and --api. They may name another --runtime.
 	Args []string
 	// Env adds NAME=VALUE pairs to the environment of roused and the CLI.
 	Env []string
@@ -126,7 +126,7 @@ func (s *Server) Restart(ctx context.Context) error {
 	if err := s.Stop(); err != nil {
 		return err
 	}
-	args := []string{"--data", s.Data, "--api", strings.TrimPrefix(s.API, "http://")}
+	args := []string{"--runtime", Runtime(), "--data", s.Data, "--api", strings.TrimPrefix(s.API, "http://")}
 	if !slices.Contains(s.Args, "--caddyfile") {
 		args = append(args, "--listen", s.Listen)
 	}

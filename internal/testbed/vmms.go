@@ -1,17 +1,25 @@
 package testbed
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/rouse-vm/rouse/gvisor/cgroup"
+	"github.com/rouse-vm/rouse/gvisor/keeper"
 )
 
-// VMMs returns the process IDs of this server's VMMs, paused and orphaned ones too.
+// Runtime is what servers run their sandboxes on: $ROUSE_TEST_RUNTIME, or else microVMs.
+func Runtime() string { return cmp.Or(os.Getenv("ROUSE_TEST_RUNTIME"), "microvm") }
+
+// VMMs returns the process IDs of this server's VMMs and gVisor keepers, paused and orphaned ones too.
 // They are known by having a file or folder of its data folder open.
-func (s *Server) VMMs() []int { return s.processes("qemu-system") }
+func (s *Server) VMMs() []int { return append(s.processes("qemu-system"), s.processes(keeper.Name)...) }
 
 // Redis returns the process IDs of this server's private Redis.
 func (s *Server) Redis() []int { return s.processes("redis-server") }
@@ -49,7 +57,19 @@ func (s *Server) hasDataOpen(process string) bool {
 	return false
 }
 
+// removeCgroups clears up after keepers that no roused saw end.
+func (s *Server) removeCgroups() {
+	paths, _ := filepath.Glob(filepath.Join(s.Data, "sandboxes", "states", "*", "keeper.json"))
+	for _, path := range paths {
+		var live struct{ Cgroup cgroup.Group }
+		if text, _ := os.ReadFile(path); json.Unmarshal(text, &live) == nil {
+			_ = Poll(context.Background(), func() (bool, error) { return live.Cgroup.Remove() == nil, nil })
+		}
+	}
+}
+
 func (s *Server) killVMMs() error {
+	defer s.removeCgroups()
 	return Poll(context.Background(), func() (bool, error) {
 		// One that is just starting still has the name of roused.
 		left := append(s.processes("roused"), s.VMMs()...)

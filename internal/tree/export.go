@@ -136,7 +136,8 @@ func Import(r io.Reader, root string) error {
 
 type importer struct {
 	*unpacker
-	started bool
+	// version is that of the export, once its first header is read.
+	version string
 	// tops holds where each top entry lies, from the root.
 	tops []string
 	// replaced holds the paths that have been cleared.
@@ -144,12 +145,14 @@ type importer struct {
 }
 
 func (in *importer) handle(header *tar.Header) (err error) {
-	if !in.started {
-		in.started = true
-		if version := header.PAXRecords[versionRecord]; version != exportVersion {
-			return refusef("the export has the version %q, and this agent reads only %s", version, exportVersion)
+	switch in.version {
+	case "":
+		if in.version = header.PAXRecords[versionRecord]; in.version != exportVersion && in.version != changesVersion {
+			return refusef("the export has the version %q, and this agent reads only %s", in.version, exportVersion)
 		}
 		return nil
+	case changesVersion:
+		return in.applyChange(header)
 	}
 	if path := cmp.Or(header.PAXRecords[keptRecord], header.PAXRecords[parentRecord]); path != "" {
 		if err := in.begin(path, header.PAXRecords[keptRecord] != ""); err != nil {

@@ -36,3 +36,14 @@ func require(tb testing.TB, err error) {
 		tb.Skip(err)
 	}
 }
+
+// GVisor is Setup for a test that runs gVisor, given what gvisor.Check says. Only root
+// can run it, so for any other user the test is skipped.
+func GVisor(tb testing.TB, lack error) {
+	tb.Helper()
+	if os.Geteuid() != 0 {
+		tb.Skip("gVisor needs root")
+	}
+	Setup(tb)
+	require(tb, lack)
+}

@@ -1,0 +1,85 @@
+package gvisor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rouse-vm/rouse/gvisor/cgroup"
+	"github.com/rouse-vm/rouse/gvisor/keeper"
+	"github.com/rouse-vm/rouse/internal/assets"
+)
+
+// oldestRelease is the date of the release that `make gvisor` builds.
+const oldestRelease = "20261203"
+
+var releasePattern = regexp.MustCompile(`^runsc version (release-(\d{8})\.\S+)`)
+
+// host is what the runtime takes from the host.
+type host struct {
+	runsc   string // its real path
+	release string
+	cgroups cgroup.Group
+}
+
+// Check says what this host lacks for gVisor, if anything. It runs no guest.
+func Check(ctx context.Context) error {
+	_, err := findHost(ctx, "")
+	return err
+}
+
+func findHost(ctx context.Context, runsc string) (n host, err error) {
+	var missing []string
+	if n.runsc, n.release, err = findRunsc(ctx, runsc); err != nil {
+		missing = append(missing, fmt.Sprintf("runsc release-%s or later, which `make gvisor` builds (%v)", oldestRelease, err))
+	}
+	if os.Geteuid() != 0 {
+		missing = append(missing, "root, to keep sandboxes to their CPU, memory and disk and give their files owners")
+	} else {
+		if n.cgroups, err = cgroup.Find(); err != nil {
+			missing = append(missing, err.Error())
+		}
+		if err := unix.Access(keeper.LoopControl, unix.R_OK|unix.W_OK); err != nil {
+			missing = append(missing, fmt.Sprintf("loop devices for sandboxes' disks (%s: %v)", keeper.LoopControl, err))
+		}
+	}
+	if len(missing) > 0 {
+		return n, fmt.Errorf("it needs %s", strings.Join(missing, "; and "))
+	}
+	return n, nil
+}
+
+func findRunsc(ctx context.Context, named string) (path, release string, err error) {
+	if _, err := os.Stat(assets.Runsc()); err == nil {
+		named = cmp.Or(named, assets.Runsc())
+	}
+	if path, err = exec.LookPath(cmp.Or(named, "runsc")); err != nil {
+		return "", "", err
+	}
+	if path, err = filepath.Abs(path); err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
+	if err != nil {
+		return "", "", err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	output, err := exec.CommandContext(ctx, path, "--version").Output()
+	if err != nil {
+		return "", "", fmt.Errorf("%s: %w", path, err)
+	}
+	match := releasePattern.FindStringSubmatch(string(output))
+	if match == nil || match[2] < oldestRelease {
+		line, _, _ := strings.Cut(string(output), "\n")
+		return "", "", fmt.Errorf("%s is %.80q", path, line)
+	}
+	return path, match[1], nil
+}

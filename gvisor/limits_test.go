@@ -1,0 +1,114 @@
+package gvisor
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/controller/drivertest"
+)
+
+func TestAGuestUsesNoMoreThanItsCPUs(t *testing.T) {
+	_, b := running(t)
+	start := time.Now()
+	before, err := b.Instance.Usage()
+	must(t, err)
+	b.Shell("for n in 1 2 3 4; do timeout 2 sh -c 'while :; do :; done' & done; wait")
+	after, err := b.Instance.Usage()
+	must(t, err)
+	const oneQuota = 0.2
+	if used, passed := after.CPUSeconds-before.CPUSeconds, time.Since(start).Seconds(); used <= 0 || used > passed+oneQuota {
+		t.Errorf("one CPU worked for %.2f s in %.2f s", used, passed)
+	}
+}
+
+func TestAGuestPastItsMemoryEndsAndKeepsSyncedWrites(t *testing.T) {
+	_, b := running(t)
+	b.Expect("echo kept > /file; sync; awk '/MemTotal/ {print $2}' /proc/meminfo", "131072")
+	_, _, _ = b.Instance.Guest().Run(b.Context(), []string{"sh", "-c", "mount -t tmpfs -o size=2g big /tmp; dd if=/dev/zero of=/tmp/fill bs=1M count=1000"}, 0)
+	if err := b.Ended(); err == nil || !strings.Contains(err.Error(), "out of memory") {
+		t.Errorf("it ended with %v", err)
+	}
+	b.Start(api.DepthCold)
+	b.Expect("cat /file", "kept")
+}
+
+func TestAGuestThatFillsItsMemoryAndWritesMoreThanThatStillParks(t *testing.T) {
+	_, b := running(t)
+	b.Shell("mkdir /big; mount -t tmpfs -o size=1g big /big; yes | head -c 120m > /big/fill; dd if=/dev/zero of=/file bs=1M count=400")
+	b.Park()
+	b.Driver.MakeRoom(0)
+	b.Start(api.DepthMemory)
+	b.Expect("stat -c %s /file; tail -c 2 /big/fill", "419430400\ny")
+}
+
+func TestAFullDiskRefusesWritesUntilThereIsRoom(t *testing.T) {
+	_, b := running(t)
+	b.Expect("fallocate -l 9G /a; fallocate -l 2G /b 2>&1 | grep -o 'No space'; dd if=/dev/zero of=/c bs=1M count=50 2>&1 | grep -o 'No space'", "No space\nNo space")
+	b.Park()
+	b.Driver.MakeRoom(0)
+	b.Start(api.DepthMemory)
+	b.Expect("rm /a /b /c; echo room > /file; cat /file", "room")
+}
+
+func TestFilesKeepTheirOwnersAndModes(t *testing.T) {
+	_, b := running(t)
+	b.Shell("touch /a /b; chown 1000:2000 /a; chmod 4750 /a; chown 1000000 /b; ln /a /c; sync")
+	b.Must(b.Instance.Stop())
+	b.Start(api.DepthCold)
+	b.Expect("stat -c '%u:%g %a %h' /a /b", "1000:2000 4750 2\n1000000:0 644 1")
+}
+
+func TestASandboxIsNotRootAndLeavesNothingOnTheHost(t *testing.T) {
+	_, b := running(t)
+	v := b.Driver.VM(b.Key).(*vm)
+	members, err := os.ReadFile(filepath.Join(v.Cgroup.Memory, "cgroup.procs"))
+	must(t, err)
+	pids, sentries := strings.Fields(string(members)), 0
+	for _, pid := range pids {
+		command, _ := os.ReadFile("/proc/" + pid + "/cmdline")
+		if !strings.HasPrefix(string(command), "runsc-sandbox") && !strings.HasPrefix(string(command), "runsc-gofer") {
+			continue
+		}
+		sentries++
+		if status, err := os.ReadFile("/proc/" + pid + "/status"); err != nil || strings.Contains(string(status), "Uid:\t0\t") || !strings.Contains(string(status), "Seccomp:\t2") {
+			t.Errorf("%.20q is not confined: %v\n%s", command, err, status)
+		}
+	}
+	if sentries < 2 || slices.Contains(pids, strconv.Itoa(v.PID())) {
+		t.Errorf("the cgroup holds %v, and the keeper is %d", pids, v.PID())
+	}
+	if mounts, _ := os.ReadFile("/proc/self/mounts"); strings.Contains(string(mounts), "/run/disk") {
+		t.Error("the host sees the disk's mount")
+	}
+	if !onLoopDevice(b) {
+		t.Error("the disk is on no loop device")
+	}
+
+	b.Must(b.Instance.Stop())
+	for _, path := range []string{v.Cgroup.CPU, v.Cgroup.CPUAccount, v.Cgroup.Memory, v.Cgroup.PIDs} {
+		if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+			t.Errorf("%s is left: %v", path, err)
+		}
+	}
+	if onLoopDevice(b) {
+		t.Error("the disk is still on a loop device")
+	}
+}
+
+func onLoopDevice(b *drivertest.Box) bool {
+	disk, _ := os.Stat(b.Folder().Disk())
+	paths, _ := filepath.Glob("/sys/block/loop*/loop/backing_file")
+	return slices.ContainsFunc(paths, func(path string) bool {
+		name, _ := os.ReadFile(path)
+		backing, _ := os.Stat(strings.TrimSpace(string(name)))
+		return os.SameFile(disk, backing)
+	})
+}
