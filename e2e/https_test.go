@@ -76,6 +76,12 @@ func TestTheInternalCAServesEveryProtocolAndTheAPI(t *testing.T) {
 		t.Errorf("HTTP/3 is offered as %q", got)
 	}
 
+	events := e.open(e.client(3), e.url(box.ID, testbed.StreamsPort, "/events"), nil)
+	signalReload(e.T, "reloaded")
+	e.emit(box.ID, events, "over HTTP/3, after a reload")
+	e.Check(events.Body.Close())
+	e.checkRequest(box.ID, e.client(3), 3)
+
 	t.Run("rouse", func(t *testing.T) {
 		rouse := func(caFile string) testbed.Result {
 			cmd := e.Command(t.Context(), "exec", box.ID, "--", "echo", "inside")

@@ -41,12 +41,17 @@ func forwardH2C(w http.ResponseWriter, r *request, pool *pool) error {
 		response.Header.Set("Content-Length", "0")
 	}
 	sendHead(w, r, response)
-	return sendBody(w, r, response, func() {
+	err = sendBody(w, r, response, func() {
 		// A gRPC error with no body has to stay a single frame.
 		if response.ContentLength != 0 || r.ProtoMajor == 1 {
 			flush(w)
 		}
 	})
+	if err == nil && r.ProtoMajor == 1 {
+		// This renews the server's write deadline, which a long silence has let pass.
+		flush(w)
+	}
+	return err
 }
 
 // exchangeH2C does not leave retries to http.Transport, which also makes them after

@@ -46,6 +46,19 @@ func TestTheRoutersOriginComesFromItsSite(t *testing.T) {
 	}
 }
 
+func TestTheManualsCaddyfileForHTTPSIsUnderstood(t *testing.T) {
+	manual, err := textfile.Read("../../docs/https.md")
+	check(t, err)
+	_, section, _ := strings.Cut(manual, "## In a Caddyfile")
+	config, err := readCaddyfile(t, strings.Split(section, "```")[1])
+	check(t, err)
+	for _, want := range []string{`"permission":{"module":"rouse"}`, `"key_file":"/etc/rouse/rouse.key","name":"rfc2136","server":"ns1.example.com"`, `"on_demand":true`} {
+		if got := string(config.caddy.AppsRaw["tls"]); !strings.Contains(got, want) {
+			t.Errorf("%s has no %s", got, want)
+		}
+	}
+}
+
 func TestEveryTCPAddressIsListed(t *testing.T) {
 	config, err := readCaddyfile(t, ":1 {\n bind 127.0.0.1 unix//a.sock\n rouse\n}\n:2 {\n respond a\n}")
 	check(t, err)

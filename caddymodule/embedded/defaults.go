@@ -11,6 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/filestorage"
 	"github.com/caddyserver/caddy/v2/modules/logging"
 
+	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/ingress"
 )
 
@@ -77,7 +78,7 @@ func (c *Config) confineLogs() {
 		logs[caddy.DefaultLoggerName].Level = "ERROR"
 	}
 	drop := caddyconfig.JSONModuleObject(logging.DeleteFilter{}, "filter", "delete", nil)
-	redact := caddyconfig.JSONModuleObject(logging.RegexpFilter{RawRegexp: `rouse_ticket=[^&]*`, Value: "rouse_ticket=REDACTED"}, "filter", "regexp", nil)
+	redact := caddyconfig.JSONModuleObject(logging.RegexpFilter{RawRegexp: api.TicketParameter + "=[^&]*", Value: api.TicketParameter + "=REDACTED"}, "filter", "regexp", nil)
 	for _, log := range logs {
 		filter := logging.FilterEncoder{WrappedRaw: log.EncoderRaw, FieldsRaw: map[string]json.RawMessage{
 			"request>headers>" + ingress.TokenHeader: drop,

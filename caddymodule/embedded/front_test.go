@@ -167,6 +167,25 @@ http://site.test {
 	})
 }
 
+func TestAnUpgradeCanHalfCloseOnASiteThatLogs(t *testing.T) {
+	port := freePort(t)
+	config, err := readCaddyfile(t, ":"+port+" {\n bind 127.0.0.1\n log {\n  output file "+filepath.Join(t.TempDir(), "log")+"\n }\n rouse\n}")
+	check(t, err)
+	canHalfClose := make(chan bool, 1)
+	start(t, config, func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, err := http.NewResponseController(w).Hijack()
+		half, ok := conn.(interface{ CloseWrite() error })
+		canHalfClose <- err == nil && ok && half.CloseWrite() == nil && conn.Close() == nil
+	})
+	conn, err := net.Dial("tcp", "127.0.0.1:"+port)
+	check(t, err)
+	defer conn.Close()
+	_, err = io.WriteString(conn, "GET / HTTP/1.1\r\nHost: a\r\nConnection: upgrade\r\nUpgrade: raw\r\n\r\n")
+	if check(t, err); !<-canHalfClose {
+		t.Error("the connection has no CloseWrite")
+	}
+}
+
 func TestInternalTLSKeepsToTheDataFolder(t *testing.T) {
 	port := freePort(t)
 	config, err := readCaddyfile(t, "{\n default_bind 127.0.0.1\n auto_https disable_redirects\n}\n*.box.test:"+port+" {\n tls internal\n rouse\n}")

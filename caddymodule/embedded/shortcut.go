@@ -13,8 +13,8 @@ const (
 
 // shortcut takes ordinary HTTP/1 requests from Caddy's listener straight to the
 // router, on a server that has no other route. Before it calls any module, Caddy
-// copies each request for its logs and builds its placeholders, and that costs as
-// much as all of the forwarding.
+// copies each request for its logs and builds its placeholders, which a
+// router with no logs and no placeholders has no use for.
 type shortcut struct{ router, caddy http.Handler }
 
 func (s shortcut) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -26,7 +26,10 @@ func (s shortcut) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		// net/http lifts it at the end of the body.
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(shortBodyLimit))
 	}
-	s.router.ServeHTTP(&pacedWriter{ResponseWriter: w}, r)
+	paced := &pacedWriter{ResponseWriter: w}
+	s.router.ServeHTTP(paced, r)
+	// The end of a stream is still to be written, however long ago its last bytes were.
+	paced.extend()
 }
 
 // pacedWriter gives up on a caller that has stopped reading, as Caddy would.
