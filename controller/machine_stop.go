@@ -95,6 +95,21 @@ func (m *machines) capture(ctx context.Context, sb *sandbox, r *run, to Key) err
 	return err
 }
 
+// captureDisk copies a run's disk at one instant. The guest's clock stands still
+// meanwhile, also if the copy fails, and is set as soon as the guest goes on.
+func captureDisk(ctx context.Context, sb *sandbox, r *run, to Key) error {
+	if err := step(ctx, "sync the disk", r.instance.Guest().Sync); err != nil {
+		return err
+	}
+	setClock := sync.OnceFunc(func() {
+		if err := thaw(ctx, sb, r); err != nil && r.instance.Err() == nil {
+			sb.warn("its clock may be behind after a snapshot: " + err.Error())
+		}
+	})
+	defer setClock()
+	return r.instance.Capture(ctx, to, false, setClock)
+}
+
 // copyStored copies a state that is not running, and reports whether the copy has memory.
 // The journal goes with the memory: without it there are no processes to tell of.
 func (m *machines) copyStored(ctx context.Context, from Key, journalKey string, to Key, withMemory bool) (hasMemory bool, err error) {

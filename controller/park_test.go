@@ -16,7 +16,7 @@ func TestEachOperationTakesItsStepsInOrder(t *testing.T) {
 		r.create("a", api.Settings{Hooks: api.Hooks{OnBoot: hook("onBoot"), OnWake: hook("onWake"), OnFork: hook("onFork"), BeforePark: hook("beforePark")}})
 		r.wantSteps("Create Start Resume Boot Command onBoot")
 		r.snapshot("a", "disk", false)
-		r.wantSteps("Sync Capture")
+		r.wantSteps("Sync Capture Resume")
 		r.done(r.Fork(r.ctx, "a", api.ForkRequest{}, ""))
 		r.wantSteps("Freeze Capture Resume Start Resume onFork")
 		r.park("a")

@@ -87,10 +87,7 @@ func (c *Controller) takeSnapshot(ctx context.Context, sb *sandbox, r *run, draf
 	case draft.HasMemory:
 		return c.machines.capture(ctx, sb, r, draft.Disk)
 	}
-	if err := step(ctx, "sync the disk", r.instance.Guest().Sync); err != nil {
-		return err
-	}
-	return r.instance.Capture(ctx, draft.Disk, false, func() {})
+	return captureDisk(ctx, sb, r, draft.Disk)
 }
 
 // measure completes a draft whose files are whole.

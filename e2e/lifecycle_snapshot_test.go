@@ -64,6 +64,14 @@ func TestASnapshotIsRestoredColdOrWithItsProcesses(t *testing.T) {
 	l.answers(survivor.ID, "/count", "4")
 }
 
+func TestADiskSnapshotLeavesTheClockRight(t *testing.T) {
+	l := sharedLife(t)
+	id := l.app(api.Settings{}).ID
+	l.sh(id, "date -s 2001-02-03") // as if the copy had paused it for years
+	l.snapshot(id, "disk", false)
+	l.wantHostClock(id)
+}
+
 func TestScheduledSnapshotsKeepTheNewestAndAreNoActivity(t *testing.T) {
 	l := sharedLife(t)
 	id := l.app(api.Settings{}).ID
