@@ -2,9 +2,12 @@ package kernel
 
 import (
 	"bytes"
+	"debug/elf"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -13,6 +16,9 @@ import (
 
 // Initramfs packs the agent, as /init, and the kernel's modules.
 func (k Kernel) Initramfs(agent []byte) ([]byte, error) {
+	if isDynamic(agent) {
+		return nil, errors.New("rouse-guest is linked dynamically, and a guest has no libraries to start it with: build it with CGO_ENABLED=0, as `make build` does")
+	}
 	var archive bytes.Buffer
 	addFile(&archive, "/init", unix.S_IFREG|0o755, agent)
 	addFile(&archive, protocol.ModulesDir, unix.S_IFDIR|0o755, nil)
@@ -25,6 +31,11 @@ func (k Kernel) Initramfs(agent []byte) ([]byte, error) {
 	}
 	addFile(&archive, "TRAILER!!!", 0, nil)
 	return archive.Bytes(), nil
+}
+
+func isDynamic(program []byte) bool {
+	file, err := elf.NewFile(bytes.NewReader(program))
+	return err == nil && slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
 }
 
 // addFile appends an entry in the kernel's "newc" cpio format, owned by root.

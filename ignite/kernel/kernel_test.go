@@ -36,6 +36,19 @@ func TestDebiansModulesFollowWhatTheyNeed(t *testing.T) {
 	}
 }
 
+func TestAnAgentThatNeedsLibrariesIsRefusedWithTheFix(t *testing.T) {
+	needs.Setup(t)
+	for program, refused := range map[string]bool{"/bin/ls": true, assets.BusyBox(): false} {
+		agent, err := os.ReadFile(program)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err := (Kernel{}).Initramfs(agent); (err != nil) != refused || refused && !strings.Contains(err.Error(), "CGO_ENABLED=0") {
+			t.Errorf("%s gave %v", program, err)
+		}
+	}
+}
+
 func TestAKernelThatCannotServeIsRefusedWithTheCause(t *testing.T) {
 	for want, files := range map[string]map[string]string{
 		"holds 0":               {},
