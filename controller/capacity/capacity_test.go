@@ -2,6 +2,7 @@ package capacity_test
 
 import (
 	"net/netip"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -9,6 +10,16 @@ import (
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller/capacity"
 )
+
+func TestARefusalAdvisesParkingOnlyIfThatCouldHelp(t *testing.T) {
+	ledger := capacity.NewLedger(api.Resources{CPUs: 2, Memory: api.GiB})
+	ledger.Adopt("a", api.Resources{CPUs: 1, Memory: api.GiB})
+	for memory, advice := range map[api.Size]string{api.GiB: "park or remove another", 2 * api.GiB: "--capacity-memory"} {
+		if err := ledger.Reserve("b", api.Resources{CPUs: 1, Memory: memory}); api.CodeOf(err) != api.CodeWorkspaceFull || !strings.Contains(err.Error(), advice) {
+			t.Errorf("%s gave %v, want %q", memory, err, advice)
+		}
+	}
+}
 
 func TestALedgerIsTheSumOfItsHolders(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {

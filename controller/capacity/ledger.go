@@ -32,6 +32,11 @@ func (l *Ledger) Reserve(id string, need api.Resources) error {
 	if _, held := l.holders[id]; held {
 		return nil
 	}
+	if !Covers(l.total, need) {
+		return api.Errorf(api.CodeWorkspaceFull,
+			"the sandbox needs %d vCPU and %s, and the whole workspace has %d vCPU and %s: give it less, or raise roused's --capacity-cpus or --capacity-memory",
+			need.CPUs, need.Memory, l.total.CPUs, l.total.Memory)
+	}
 	if free := l.free(); !Covers(free, need) {
 		return api.Errorf(api.CodeWorkspaceFull,
 			"the workspace is full: the sandbox needs %d vCPU and %s, and %d of %d vCPU and %s of %s are free; park or remove another",
