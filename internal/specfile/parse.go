@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -83,11 +84,19 @@ func (f *File) syntaxError(text string, err error) error {
 	case line < 1 || line > len(lines):
 	case strings.HasPrefix(strings.TrimLeft(lines[line-1], " "), "\t"):
 		message += ": indent with spaces, not tabs"
+	case strings.HasPrefix(lines[line-1], "```"):
+		message += ": remove the lines with ``` around the settings"
+	case slices.ContainsFunc(lines[:line], isSlashComment):
+		message += ": a comment starts with #, not //"
 	case strings.Contains(lines[line-1], "*."):
 		message += `: put a wildcard in quotes, like "*.example.com"`
+	case strings.Contains(text, ":\u00a0"):
+		message += ": a colon has a no-break space (U+00A0) after it, in place of a plain one"
 	}
 	return f.errorAt(max(line, 1), "", "not valid YAML or JSON: %s", message)
 }
+
+func isSlashComment(line string) bool { return strings.HasPrefix(strings.TrimSpace(line), "//") }
 
 func isStrayControl(r rune) bool { return unicode.IsControl(r) && !unicode.IsSpace(r) }
 
