@@ -150,6 +150,8 @@ func (s Size) String() string {
 	switch {
 	case s < KiB:
 		return fmt.Sprintf("%dB", s)
+	case s%TiB == 0:
+		return fmt.Sprintf("%dTiB", s/TiB)
 	case s%GiB == 0:
 		return fmt.Sprintf("%dGiB", s/GiB)
 	case s%MiB == 0:

@@ -84,6 +84,14 @@ func TestSizesArePowersOf1024(t *testing.T) {
 	}
 }
 
+func TestAWholeSizeIsWrittenInItsLargestUnit(t *testing.T) {
+	for size, want := range map[api.Size]string{0: "0B", 1536 * api.MiB: "1536MiB", 1025 * api.GiB: "1025GiB", api.TiB: "1TiB"} {
+		if got := size.String(); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
 func TestSizeInJSONIsANumberOrText(t *testing.T) {
 	for data, want := range map[string]api.Size{`1024`: 1024, `"1GiB"`: api.GiB, `"\u0031k"`: api.KiB, `null`: 7} {
 		got := api.Size(7)
