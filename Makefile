@@ -54,7 +54,7 @@ test: test-programs lint
 	RAPID_SEED=1 $(TEST) -timeout 14m $(TESTFLAGS) ./...
 
 test-full: $(GRPCURL) test-programs lint fuzz
-	@scripts/setup.sh debootstrap=debootstrap newuidmap=uidmap psql=postgresql-client rsync=rsync
+	@scripts/setup.sh debootstrap=debootstrap newuidmap=uidmap psql=postgresql-client rsync=rsync chromium=chromium npm=npm
 	$(TEST) -timeout 60m -tags full $(TESTFLAGS) ./...
 
 fuzz:

@@ -171,7 +171,7 @@ func TestAccessASiblingsPageCannotUseTheBrowsersCookie(t *testing.T) {
 			})(%q)`, private+"/count"), "tried")
 			b.eval("document.forms[0].submit()")
 			b.awaitText("cannot be opened that way")
-			r.wantStatus("private", api.StatusParked)
+			r.wantParked("private")
 
 			// What hides where it comes from may be asked for, and still cannot be used.
 			b.open(sibling)

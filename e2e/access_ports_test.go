@@ -27,7 +27,7 @@ func TestAccessPortChangesEndTheStreamsThatTheyShutOut(t *testing.T) {
 
 	r.Park("changed")
 	r.Run("ports", "open", "changed", "8080:public:host=LocalHost")
-	r.wantStatus("changed", api.StatusParked)
+	r.wantParked("changed")
 	address = r.URL("changed", 8080)
 	echo := fromJSON[testbed.Echo](t, r.fetch(address+"/echo", "Origin", address).Body)
 	if echo.Host != "localhost" || echo.Header.Get("Origin") != "http://localhost" || "http://"+echo.Header.Get("X-Forwarded-Host") != address {
@@ -73,7 +73,7 @@ func TestAccessAHealthProbeNeitherWakesNorKeepsAwake(t *testing.T) {
 		return got.Header.Get("Rouse-Status") == string(api.StatusParked)
 	})
 	r.wantBody(r.fetch(address+"/robots.txt"), "User-agent: *\nDisallow: /\n")
-	r.wantStatus("probed", api.StatusParked)
+	r.wantParked("probed")
 	if got := r.fetch(address); got.Body != "probed" || got.Header.Get("Rouse-Wake") == "" {
 		t.Errorf("another path gave %+v", got)
 	}

@@ -93,10 +93,10 @@ func (r accessRig) wantCode(err error, code api.Code) {
 	}
 }
 
-func (r accessRig) wantStatus(ref string, status api.Status) {
+func (r accessRig) wantParked(ref string) {
 	r.t.Helper()
-	if got := r.Sandbox(ref).Status; got != status {
-		r.t.Fatalf("%s is %s, want %s", ref, got, status)
+	if got := r.Sandbox(ref).Status; got != api.StatusParked {
+		r.t.Fatalf("%s is %s, and should have stayed parked", ref, got)
 	}
 }
 

@@ -114,7 +114,7 @@ func TestAccessALimitedTokenSeesAndWakesOnlyItsSandbox(t *testing.T) {
 	_, err = h.client.Info(ctx)
 	r.wantCode(err, api.CodeForbidden)
 	r.wantRefusal(r.fetch(r.URL(theirs.ID, 8080), "Rouse-Token", h.Secret), api.CodeForbidden, "limited to sandbox")
-	r.wantStatus(theirs.ID, api.StatusParked)
+	r.wantParked(theirs.ID)
 
 	if got := r.as(h, "list -q"); got.Stdout != mine.ID+"\n" {
 		t.Errorf("its list is %+v", got)
@@ -233,7 +233,7 @@ func TestAccessLinksOutlastARestartAndGoWithTheirSandbox(t *testing.T) {
 	}
 	r.wantRefusal(r.fetch(ticket), api.CodeUnauthorized, "has been used")
 	r.wantRefusal(r.fetch(sb.Ports[0].URL, "Cookie", cookie, "Origin", r.URL("sibling", 80)), api.CodeForbidden, "another site")
-	r.wantStatus("web", api.StatusParked)
+	r.wantParked("web")
 	r.sees(`session +- +ports +`+sb.ID+`.*link +review +ports +`+sb.ID+` +8080.*cookie`, "token list web")
 
 	r.Check(r.Restart(t.Context()))
@@ -253,7 +253,7 @@ func TestAccessLinksOutlastARestartAndGoWithTheirSandbox(t *testing.T) {
 	for _, line := range []string{"url shop 8080", "ports open shop 9000", "new --port 80"} {
 		r.fails(api.CodeFeatureOff, "rouse port-forward", line)
 	}
-	r.wantStatus("shop", api.StatusParked)
+	r.wantParked("shop")
 	r.Run("set", "shop", "--label", "still=changeable")
 	_, err := h.client.PrepareDial(t.Context(), "shop", 8080)
 	r.Check(err)
