@@ -46,8 +46,8 @@ type plainGuest struct {
 }
 
 func (r *rig) newPlainGuest(ctx context.Context) (p *plainGuest, err error) {
-	p = &plainGuest{lab: r.lab, workload: r.workload, hardware: vmm.Hardware{
-		Layout: vmm.Layout, KVM: r.runtime.Accelerator == "kvm", CPUs: 1, Memory: int64(r.workload.memory),
+	p = &plainGuest{lab: r.lab, workload: r.workload, netdev: r.workload.netdev, hardware: vmm.Hardware{
+		Layout: vmm.Layout, KVM: r.runtime.Accelerator == "kvm", CPUs: 1, Memory: int64(r.workload.memory), NIC: r.workload.netdev != "",
 	}}
 	if p.image, err = r.lab.image(ctx, r.workload); err != nil {
 		return nil, err

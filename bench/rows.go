@@ -15,6 +15,8 @@ type workload struct {
 	command []string
 	port    uint16
 	memory  api.Size
+	// netdev, if set, gives the plain guest a NIC with this other end.
+	netdev string
 }
 
 func rows() []row {

@@ -52,12 +52,24 @@ type traffic func(address string) error
 // throughTunnel times traffic through rouse port-forward, and through ssh -L. Both are already running.
 func throughTunnel(port uint16, use traffic) setUp {
 	return func(ctx context.Context, r *rig) (ours, baseline sample, err error) {
-		id, plain, err := r.startBoth(ctx, forwarded)
+		w, args := forwarded, []string{"-N", "-o", "LogLevel=error", "-c", fastestCipher}
+		// ssh gets the faster way to its server: the serial channel for bulk, and a NIC for small messages.
+		if port == webPort {
+			nic := testbed.FreeAddress()
+			w.netdev = fmt.Sprintf("%s,restrict=on,hostfwd=tcp:%s-10.0.0.2:%d", userNetworking, nic, sshPort)
+			args = append(args, "-p", portOf(nic))
+		}
+		id, plain, err := r.startBoth(ctx, w)
 		if err != nil {
 			return nil, nil, err
 		}
 		if err := plain.admitSSH(ctx, r); err != nil {
 			return nil, nil, err
+		}
+		if w.netdev != "" {
+			if code, output, err := plain.guest.Run(ctx, api.ShellCommand(ordinaryNIC), time.Minute); err != nil || code != 0 {
+				return nil, nil, errors.Join(err, errors.New(output))
+			}
 		}
 		listening, err := plain.guest.Dial(ctx, port, testbed.Limit)
 		if err != nil {
@@ -66,13 +78,14 @@ func throughTunnel(port uint16, use traffic) setUp {
 		_ = listening.Close()
 		our, their := testbed.FreeAddress(), testbed.FreeAddress()
 		err = errors.Join(
-			r.keepListening(ctx, our, r.Command(ctx, "port-forward", id, fmt.Sprintf("%s:%d", strings.TrimPrefix(our, "127.0.0.1:"), port))),
-			r.keepListening(ctx, their, plain.openSSH(ctx, "ssh", "-N", "-o", "LogLevel=error", "-c", fastestCipher,
-				"-L", fmt.Sprintf("%s:127.0.0.1:%d", their, port), sshHost)),
+			r.keepListening(ctx, our, r.Command(ctx, "port-forward", id, fmt.Sprintf("%s:%d", portOf(our), port))),
+			r.keepListening(ctx, their, plain.openSSH(ctx, "ssh", append(args, "-L", fmt.Sprintf("%s:127.0.0.1:%d", their, port), sshHost)...)),
 		)
 		return timing(func() error { return use(our) }), timing(func() error { return use(their) }), err
 	}
 }
+
+func portOf(address string) string { return address[strings.LastIndexByte(address, ':')+1:] }
 
 // keepListening runs a program until the rig ends, and waits for it to listen.
 func (r *rig) keepListening(ctx context.Context, address string, cmd *exec.Cmd) error {
