@@ -50,7 +50,7 @@ func TestNetworkThroughTheLifeOfTheDaemonAndOfRoused(t *testing.T) {
 		t.Run(step.name, func(t *testing.T) {
 			w := newWorld(t, server.For(t))
 			step.run(w)
-			for _, id := range strings.Fields(w.Run("list", "-q")) {
+			for id := range strings.FieldsSeq(w.Run("list", "-q")) {
 				w.Run("rm", id)
 			}
 		})
@@ -114,7 +114,7 @@ func egressGateCloses(w *world) {
 
 	u.pipes("gates: {egress_domains: false}", "policy set -")
 	w.awaitNoneOpen(web)
-	g.fails(dialRefused, getOnce(web.at, name, "/"))
+	g.fails(dialRefused, getOnce(web.at, name))
 	g.resolves(name, "")
 	g.gets("ping", sayPing(echo.at))
 	u.sees("^deny .*the egress_domains gate is off", "network check", g.id, name+":443")
@@ -123,7 +123,7 @@ func egressGateCloses(w *world) {
 	u.fails(api.CodeFeatureOff, "egress_domains", "new --network-policy names.yaml")
 
 	u.pipes("{}", "policy set -")
-	g.gets("served", getOnce(web.at, name, "/"))
+	g.gets("served", getOnce(web.at, name))
 }
 
 func egressAfterACrashOfRoused(w *world) {
@@ -154,12 +154,12 @@ func egressAfterACrashOfRoused(w *world) {
 func egressRunsByItself(w *world) {
 	u, address, socket := cliUser{w.T, w.t}, w.address(), filepath.Join(w.Root, "own.sock")
 	name, web := w.publish("www", address), w.serveWeb(address)
-	page := getOnce(name+":80", name, "/")
+	page := getOnce(name+":80", name)
 	w.Args = []string{"--egress-socket", socket}
 	w.Check(w.Restart(w.t.Context()))
 
 	g := w.guest(allowOut(address))
-	g.fails("dial: ", briefly(getOnce(web.at, name, "/")))
+	g.fails("dial: ", briefly(getOnce(web.at, name)))
 	g.allow(allowNames(name))
 	u.fails(api.CodeUnavailable, "egress daemon is down", "network log", g.id)
 	if got := u.typed("", "doctor"); got.Code != 1 || !strings.Contains(got.Stdout, "the daemon is down") {
@@ -184,7 +184,7 @@ func egressRunsByItself(w *world) {
 	w.Check(daemon.Process.Signal(syscall.SIGTERM))
 	w.Check(daemon.Wait())
 	w.awaitEgress(api.EgressDown)
-	g.fails("dial: ", briefly(getOnce(web.at, name, "/")))
+	g.fails("dial: ", briefly(getOnce(web.at, name)))
 }
 
 func egressIsOff(w *world) {

@@ -117,8 +117,8 @@ func getText(host, path string) string {
 }
 
 // getOnce is an HTTP request that ends its connection.
-func getOnce(address, host, path string) probe.Request {
-	return probe.Request{Address: address, Send: []byte(strings.Replace(getText(host, path), "\r\n\r\n", "\r\nConnection: close\r\n\r\n", 1))}
+func getOnce(address, host string) probe.Request {
+	return probe.Request{Address: address, Send: []byte(strings.Replace(getText(host, "/"), "\r\n\r\n", "\r\nConnection: close\r\n\r\n", 1))}
 }
 
 // lookup asks a DNS server from inside the guest.
@@ -156,14 +156,14 @@ func (g netGuest) resolves(name, want string) {
 	}
 }
 
-// logs waits until the guest's log has a verdict with a reason and a rule.
-func (g netGuest) logs(verdict, reason, rule string) {
+// logsRefusal waits until the guest's log has a refusal with a reason and a rule.
+func (g netGuest) logsRefusal(reason, rule string) {
 	g.t.Helper()
-	g.Eventually(fmt.Sprintf("the network log has %s by %s %s", verdict, reason, rule), func() bool {
+	g.Eventually(fmt.Sprintf("the network log has a refusal by %s %s", reason, rule), func() bool {
 		log, err := g.Client.NetworkLog(g.t.Context(), g.id)
 		g.Check(err)
 		return slices.ContainsFunc(log, func(e api.NetworkLogEntry) bool {
-			return e.Verdict == verdict && e.Reason == reason && strings.Contains(e.Rule, rule)
+			return e.Verdict == "deny" && e.Reason == reason && strings.Contains(e.Rule, rule)
 		})
 	})
 }

@@ -171,7 +171,7 @@ func TestNetworkJudgesTheHostOfEveryRequestOnAConnection(t *testing.T) {
 	g.fails(wasReset, probe.Request{Address: web.at, Send: []byte("GET / HTTP/1.0\r\n\r\n")})
 	w.awaitNoneOpen(web)
 	wantText(t, web.received(), strings.Repeat(first, 3))
-	g.logs("deny", "name_not_listed", "")
+	g.logsRefusal("name_not_listed", "")
 }
 
 func TestNetworkNeverDialsARefusedAddressForAnAllowedName(t *testing.T) {
@@ -193,15 +193,15 @@ func TestNetworkNeverDialsARefusedAddressForAnAllowedName(t *testing.T) {
 			traps = []*origin{w.serveWeb(address), w.serveEcho(address, 443)}
 		}
 		always, later := w.publish(fmt.Sprint("always", i), address), w.name(fmt.Sprint("later", i))
-		g.fails(wasReset, getOnce(good.at, always, "/"))
+		g.fails(wasReset, getOnce(good.at, always))
 		g.fails(wasReset, sayHello(public, always))
 
 		w.answer(later, later+". 0 A "+public.String())
 		w.answer(later, later+". 0 A "+address.String())
-		g.gets("served", getOnce(good.at, later, "/"))
-		w.Eventually(later+" is refused", func() bool { return strings.Contains(g.probe(getOnce(good.at, later, "/")).Error, wasReset) })
+		g.gets("served", getOnce(good.at, later))
+		w.Eventually(later+" is refused", func() bool { return strings.Contains(g.probe(getOnce(good.at, later)).Error, wasReset) })
 		w.untouched(traps...)
 	}
-	g.logs("deny", "deny_out", listed.String())
-	g.logs("deny", "refused_range", "100.64.0.0/10")
+	g.logsRefusal("deny_out", listed.String())
+	g.logsRefusal("refused_range", "100.64.0.0/10")
 }

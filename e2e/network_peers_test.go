@@ -36,7 +36,7 @@ func TestNetworkBetweenSandboxesNeedsBothToAgree(t *testing.T) {
 
 	app.fails(dialRefused, askApp("", db.ip))
 	app.resolves(internal, "")
-	db.logs("deny", "peer_refuses", "")
+	db.logsRefusal("peer_refuses", "")
 	db.allow(allowIn(app))
 	app.allow(allowOut("0.0.0.0/0"))
 	app.fails(dialRefused, askApp("", db.ip))

@@ -33,14 +33,14 @@ func TestNetworkIsDeniedByDefaultButForDNSAndMetadata(t *testing.T) {
 	g := w.guest(api.NetworkPolicy{}, func(r *api.CreateRequest) { r.NetworkPolicy, r.Env = nil, api.Env{"KEY": "hunter2"} })
 
 	g.fails(dialRefused, sayPing(echo.at))
-	g.fails(dialRefused, getOnce(web.at, name, "/"))
+	g.fails(dialRefused, getOnce(web.at, name))
 	g.fails("read: connection refused", overUDP(sayPing(udp)))
 	g.resolves(name, "")
 	w.untouched(echo, web)
 	if datagrams.Load() > 0 || w.timesAsked(name) > 0 {
 		t.Errorf("%d datagrams and %d queries got out", datagrams.Load(), w.timesAsked(name))
 	}
-	g.logs("deny", "address_not_listed", "")
+	g.logsRefusal("address_not_listed", "")
 
 	identity := fmt.Sprintf(`{"id":%q,"name":"","address":%q}`+"\n", g.id, g.ip)
 	wantText(t, runScript(w.T, g.id, "wget -qO- http://169.254.169.254/"), identity)
@@ -71,11 +71,11 @@ func TestNetworkBlocksOpenEveryPortAndNeverTheHostOrPrivateRanges(t *testing.T) 
 	g := w.guest(policy)
 	g.gets("ping", sayPing(echo.at))
 	g.gets("ping", overUDP(sayPing(udp)))
-	g.gets("served whatever.test/", getOnce(web.at, "whatever.test", "/"))
+	g.gets("served whatever.test/", getOnce(web.at, "whatever.test"))
 	g.fails(dialRefused, sayPing(netip.AddrPortFrom(near, 9).String()))
 	g.resolves(name, far.String())
 	g.fails(dialRefused, sayPing(other.at))
-	g.logs("deny", "deny_out", "44.200.0.0/16")
+	g.logsRefusal("deny_out", "44.200.0.0/16")
 	w.untouched(other)
 
 	// The link has an MTU of 1,500, which the guest must be told before this gets through.
@@ -93,8 +93,8 @@ func TestNetworkBlocksOpenEveryPortAndNeverTheHostOrPrivateRanges(t *testing.T) 
 	g.gets("ping", sayPing(other.at))
 	g.fails(dialRefused, sayPing(hidden.at))
 	g.fails(dialRefused, sayPing(onHost.at))
-	g.logs("deny", "refused_range", "192.168.0.0/16")
-	g.logs("deny", "host_address", "")
+	g.logsRefusal("refused_range", "192.168.0.0/16")
+	g.logsRefusal("host_address", "")
 	w.untouched(hidden, onHost)
 }
 
@@ -130,12 +130,12 @@ func TestNetworkServerThatSpeaksFirstIsHeardWithOrWithoutDomainRules(t *testing.
 	}
 	g.gets("220", probe.Request{Address: mail.at, Until: "\n"})
 	web := w.serveWeb(address)
-	g.fails(wasReset, getOnce(web.at, address.String(), "/"))
+	g.fails(wasReset, getOnce(web.at, address.String()))
 
 	// A deny list alone takes the two ports as well.
 	policy.AllowOutDomains, policy.DenyOutDomains = nil, []string{w.name("www")}
 	g.allow(policy)
-	g.fails(dialRefused, getOnce(web.at, w.name("other"), "/"))
+	g.fails(dialRefused, getOnce(web.at, w.name("other")))
 	g.gets("220", probe.Request{Address: mail.at, Until: "\n"})
 	w.untouched(web)
 }
@@ -214,7 +214,7 @@ func TestNetworkPolicyIsInForceFromTheFirstPacketOfEveryStart(t *testing.T) {
 	restored := w.guestOf(w.Done(w.Client.Restore(t.Context(), snapshot, api.RestoreRequest{WithMemory: true}, "")).SandboxID)
 	w.RemoveLater(restored.id)
 	first(restored, "once restored from when it had more", "refused")
-	child.gets("served", getOnce(web.at, "a", "/"))
+	child.gets("served", getOnce(web.at, "a"))
 
 	w.ParkCold(g.id)
 	g.allow(allowOut(address))
@@ -262,10 +262,10 @@ func TestNetworkFloodsAndForgeriesHurtOnlyTheirSender(t *testing.T) {
 		outcomes, _ := flooder.outcomes(probe.Request{Address: slow.at, Until: "\n", Times: tries, AtOnce: tries, Wait: testbed.Limit})
 		flooded <- outcomes
 	}()
-	flooder.logs("deny", "limit", "1024 open connections")
+	flooder.logsRefusal("limit", "1024 open connections")
 	w.Eventually("the origin has all that are allowed", func() bool { return slow.open.Load() >= limit })
 	flooder.probe(probe.Request{Network: "udp", Address: guestResolver, Send: []byte("not a DNS message"), NoReply: true, Times: 500, AtOnce: 8})
-	flooder.logs("deny", "malformed", "")
+	flooder.logsRefusal("malformed", "")
 	neighbour.gets("ping", sayPing(echo.at))
 	neighbour.resolves(name, address.String())
 	if open := slow.open.Load(); open != limit {
@@ -281,7 +281,7 @@ func TestNetworkFloodsAndForgeriesHurtOnlyTheirSender(t *testing.T) {
 	flooder.allow(api.NetworkPolicy{})
 	runScript(w.T, flooder.id, "ip address add "+neighbour.ip+"/32 dev eth0")
 	flooder.probe(probe.Request{Network: "udp", Address: udp, From: neighbour.ip, Send: []byte("forged"), NoReply: true})
-	flooder.logs("deny", "forged_source", "")
+	flooder.logsRefusal("forged_source", "")
 	neighbour.gets("ping", overUDP(sayPing(udp)))
 	if n := datagrams.Load(); n != 1 {
 		t.Errorf("the origin got %d datagrams", n)

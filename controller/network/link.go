@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// attachWait is the most that a start waits for the daemon, which needs well under a
-	// millisecond. After one such wait, no start waits until the daemon answers again.
+	// attachWait is the most that a start waits for the daemon. After one such wait, no
+	// start waits until the daemon answers again.
 	attachWait = 200 * time.Millisecond
 	// hangLimit is how long a daemon may take to answer before it counts as hung.
 	hangLimit = 10 * time.Second

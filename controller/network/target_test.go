@@ -15,7 +15,7 @@ func TestATargetIsReadHoweverItIsWritten(t *testing.T) {
 		return policy.Flow{Protocol: protocol, Name: name, Port: port}
 	}
 	for text, want := range map[string]policy.Flow{
-		" Example.COM.:443\r\n":             name(policy.TCP, "example.com", 443),
+		"Example.COM.:443":                  name(policy.TCP, "example.com", 443),
 		"example.com:22/tcp":                name(policy.TCP, "example.com", 22),
 		"example.com":                       name(policy.DNS, "example.com", 0),
 		"bücher.example:80":                 name(policy.TCP, "xn--bcher-kva.example", 80),
@@ -24,7 +24,7 @@ func TestATargetIsReadHoweverItIsWritten(t *testing.T) {
 		"44.1.2.3:123/UDP":                  {Protocol: policy.UDP, Address: netip.MustParseAddr("44.1.2.3"), Port: 123},
 		"[2001:db8::1]:443":                 {Protocol: policy.TCP, Address: netip.MustParseAddr("2001:db8::1"), Port: 443},
 	} {
-		if got, err := ParseTarget(text); err != nil || got != want {
+		if got, err := ParseTarget(" " + text + "\r\n"); err != nil || got != want {
 			t.Errorf("%q gave %+v, %v", text, got, err)
 		}
 	}

@@ -5,6 +5,7 @@ package probe
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -109,7 +110,7 @@ func (h *Handler) exchange(r *Request) (reply []byte, problem string) {
 		n, err := conn.Read(buffer)
 		reply = append(reply, buffer[:n]...)
 		switch {
-		case err == io.EOF && r.Until == "":
+		case errors.Is(err, io.EOF) && r.Until == "":
 			return reply, ""
 		case err != nil:
 			return reply, describe("read", err)
