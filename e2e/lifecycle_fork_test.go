@@ -144,7 +144,7 @@ func (l lifeRig) wantSoundDisk(ctx context.Context, id string) {
 	l.t.Helper()
 	// The journal is replayed first, as a mount would.
 	const check = `PATH=$PATH:/sbin:/usr/sbin; cp --sparse=always "$0" "$1"; e2fsck -p -E journal_only "$1"; e2fsck -fn "$1"`
-	got := testbed.Capture(exec.CommandContext(ctx, "sh", "-c", check, filepath.Join(l.stateDir(id), "microvm.disk"), filepath.Join(l.t.TempDir(), "disk")))
+	got := testbed.Capture(exec.CommandContext(ctx, "sh", "-c", check, l.disk(id), filepath.Join(l.t.TempDir(), "disk")))
 	if got.Code != 0 {
 		l.t.Errorf("the file system of %s: %+v", id, got)
 	}

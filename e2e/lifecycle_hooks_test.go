@@ -112,7 +112,7 @@ func TestASecretIsOnlyEverInTheGuestsMemory(t *testing.T) {
 	}
 
 	l.Park(id)
-	nowhere(first, filepath.Join(l.stateDir(id), "microvm.disk"), l.stateDir(snapshot.ID), filepath.Join(l.Data, "controller", "rouse.db"), filepath.Join(l.Root, "roused.log"))
+	nowhere(first, l.disk(id), l.stateDir(snapshot.ID), filepath.Join(l.Data, "controller", "rouse.db"), filepath.Join(l.Root, "roused.log"))
 	images := l.filesWith(first, l.stateDir(id))
 	for _, path := range images {
 		if info, err := os.Stat(path); err != nil || info.Mode().Perm()&0o077 != 0 {

@@ -156,6 +156,10 @@ func (l lifeRig) wantReserved(memory api.Size) {
 // stateDir is where the disk and memory image of a sandbox or a snapshot are.
 func (l lifeRig) stateDir(id string) string { return filepath.Join(l.Data, "sandboxes", "states", id) }
 
+func (l lifeRig) disk(id string) string {
+	return filepath.Join(l.stateDir(id), testbed.Runtime()+".disk")
+}
+
 func (l lifeRig) wantNoFiles(ids ...string) {
 	l.t.Helper()
 	for _, id := range ids {
@@ -165,14 +169,14 @@ func (l lifeRig) wantNoFiles(ids ...string) {
 	}
 }
 
-// killVMM kills the VMM that has a sandbox's disk open.
+// killVMM kills the VMM that has a sandbox's files open.
 func (l lifeRig) killVMM(id string) {
 	l.t.Helper()
 	for _, pid := range l.VMMs() {
 		links, _ := filepath.Glob("/proc/" + strconv.Itoa(pid) + "/fd/*")
 		if slices.ContainsFunc(links, func(link string) bool {
 			path, _ := os.Readlink(link)
-			return strings.HasSuffix(path, "/"+id+"/microvm.disk")
+			return strings.Contains(path, "/states/"+id+"/")
 		}) {
 			l.Check(syscall.Kill(pid, syscall.SIGKILL))
 			l.Eventually("the VMM has gone", func() bool { return !slices.Contains(l.VMMs(), pid) })

@@ -54,11 +54,11 @@ func TestASandboxKeepsItsRuntimeAndAColdRestoreTakesTheOther(t *testing.T) {
 	l := gvisorLife(t, "--accelerator", "emulated")
 	const (
 		change = `mkdir -p /data/deep; echo $0 > /data/deep/$0; chown 1000:2000 /data/deep/$0; chmod 4640 /data/deep/$0; ln /data/deep/$0 /data/$0.link
-ln -s nowhere /data/$0.symlink; truncate -s 2M /data/$0.sparse; rm /bin/$1; `
-		look = `ls / /bin /etc /sbin /moved 2>&1; find /data ! -type d | sort | xargs stat -c '%N %F %u:%g %a %s %h %Y'; cat /data/deep/*`
+ln -s nowhere /data/$0.symlink; truncate -s 300M /data/$0.sparse; rm /bin/$1; `
+		look = `ls -R /bin /etc /top*; find /data ! -type d | sort | xargs stat -c '%N %F %u:%g %a %s %h %Y'; cat /data/deep/*`
 	)
 	box := l.app(api.Settings{})
-	l.Run("exec", box.ID, "--", "sh", "-c", change+"rm -r /etc; mkdir /etc", "first", "yes")
+	l.Run("exec", box.ID, "--", "sh", "-c", change+"rm -r /etc; mkdir /etc /top; touch /top/file", "first", "yes")
 	snapshot := l.snapshot(box.ID, "first", true)
 	if got := l.CLI(t.Context(), "snapshot", "restore", snapshot.ID, "--runtime", "microvm", "--with-memory"); got.Code == 0 || !strings.Contains(got.Stderr, "without memory") {
 		t.Errorf("a restore with memory on another runtime gave %+v", got)
@@ -70,7 +70,7 @@ ln -s nowhere /data/$0.symlink; truncate -s 2M /data/$0.sparse; rm /bin/$1; `
 	l.want("the runtime", vm.Runtime+" "+l.sh(vm.ID, "ls /dev/vdb"), "microvm /dev/vdb")
 	l.want("the microVM's files", l.sh(vm.ID, look), l.sh(box.ID, look))
 
-	l.Run("exec", vm.ID, "--", "sh", "-c", change+"mv /sbin /moved; mkdir /sbin", "second", "nl")
+	l.Run("exec", vm.ID, "--", "sh", "-c", change+"mv /bin /topmoved; /topmoved/busybox ln -s topmoved /bin", "second", "nl")
 	back := l.restore(l.snapshot(vm.ID, "second", false), api.RestoreRequest{Runtime: "gvisor"})
 	l.want("the files back on gVisor", back.Runtime+l.sh(back.ID, look), "gvisor"+l.sh(vm.ID, look))
 

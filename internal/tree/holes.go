@@ -2,6 +2,7 @@ package tree
 
 import (
 	"archive/tar"
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -41,6 +42,30 @@ func dataExtents(f *os.File, size int64) ([]extent, error) {
 			end = size
 		}
 		extents = append(extents, extent{start, end - start})
+	}
+	if len(extents) == 1 && extents[0].length == size {
+		// gVisor calls all of a file data.
+		return scanExtents(f, size)
+	}
+	return extents, nil
+}
+
+// scanExtents finds holes by reading them.
+func scanExtents(f *os.File, size int64) ([]extent, error) {
+	var extents []extent
+	chunk, zeros := make([]byte, bufferSize), make([]byte, bufferSize)
+	for offset := int64(0); offset < size; offset += bufferSize {
+		length := min(bufferSize, size-offset)
+		if _, err := f.ReadAt(chunk[:length], offset); err != nil {
+			return nil, err
+		}
+		switch last := len(extents) - 1; {
+		case bytes.Equal(chunk[:length], zeros[:length]):
+		case last == maxExtents || last >= 0 && extents[last].offset+extents[last].length == offset:
+			extents[last].length = offset + length - extents[last].offset
+		default:
+			extents = append(extents, extent{offset, length})
+		}
 	}
 	return extents, nil
 }
