@@ -4,7 +4,9 @@ LINT_VERSION := v2.15.0
 LINT := $(CACHE)/golangci-lint-$(LINT_VERSION)/golangci-lint
 GRPCURL_VERSION := v1.9.4
 GRPCURL := $(CACHE)/grpcurl-$(GRPCURL_VERSION)/grpcurl
-export PATH := $(dir $(GRPCURL)):$(PATH):$(CACHE)/nginx/usr/sbin
+SMOKESCREEN_VERSION := v0.1.0
+SMOKESCREEN := $(CACHE)/smokescreen-$(SMOKESCREEN_VERSION)/smokescreen
+export PATH := $(dir $(GRPCURL)):$(dir $(SMOKESCREEN)):$(PATH):$(CACHE)/nginx/usr/sbin
 PROGRAMS := rouse roused rouse-egress rouse-guest
 BUILD := CGO_ENABLED=0 go build -ldflags='-s -w'
 
@@ -40,6 +42,9 @@ $(LINT):
 $(GRPCURL):
 	CGO_ENABLED=0 GOBIN='$(@D)' go install github.com/fullstorydev/grpcurl/cmd/grpcurl@$(GRPCURL_VERSION)
 
+$(SMOKESCREEN):
+	CGO_ENABLED=0 GOBIN='$(@D)' go install github.com/stripe/smokescreen@$(SMOKESCREEN_VERSION)
+
 lint: $(LINT)
 	go vet -tags full ./...
 	'$(LINT)' run ./...
@@ -60,9 +65,10 @@ test-full: $(GRPCURL) test-programs lint fuzz
 fuzz:
 	@scripts/fuzz.sh $(FUZZTIME)
 
-bench: setup gvisor build caddy
+bench: $(SMOKESCREEN) setup gvisor build caddy
 	@scripts/setup.sh --nginx
-	@scripts/setup.sh wrk=wrk
+	@scripts/setup.sh --nginx-stream
+	@scripts/setup.sh wrk=wrk dnsmasq=dnsmasq-base
 	@scripts/setup.sh debootstrap=debootstrap newuidmap=uidmap ssh=openssh-client
 	ROUSE_BIN='$(CURDIR)/bin' go run ./bench $(BENCHFLAGS) $(BENCH)
 

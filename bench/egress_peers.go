@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"syscall"
-	"time"
 
 	"github.com/rouse-vm/rouse/internal/assets"
 	"github.com/rouse-vm/rouse/internal/testbed"
@@ -44,12 +43,13 @@ func (r *rig) startPeer(ctx context.Context, dir string, at netip.AddrPort, file
 	if err := errors.Join(err, r.keepRunning(cmd)); err != nil {
 		return err
 	}
-	for deadline := time.Now().Add(testbed.Limit); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		if conn, err := net.Dial("tcp", at.String()); err == nil {
-			return conn.Close()
-		}
+	if err := testbed.Poll(ctx, func() (bool, error) {
+		conn, err := net.Dial("tcp", at.String())
+		return err == nil && conn.Close() == nil, nil
+	}); err != nil {
+		return fmt.Errorf("%s did not listen on %s: %w", cmd, at, err)
 	}
-	return fmt.Errorf("%s did not listen on %s", cmd, at)
+	return nil
 }
 
 var (

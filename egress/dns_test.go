@@ -58,6 +58,9 @@ func TestDeniedNamesGetNXDOMAINAndNeverGoUpstream(t *testing.T) {
 		}
 	}
 	wantSeen(t, r.upstreamSaw(), "api.example.com.")
+	if stats := r.stats(); stats.CacheHits != 3 || stats.CacheMisses != 1 {
+		t.Errorf("the counters are %+v", stats)
+	}
 	if entry := r.logged(g, policy.ReasonDenyOutDomains); entry.Name != "secret.example.com" || entry.Protocol != policy.DNS {
 		t.Errorf("logged %+v", entry)
 	}

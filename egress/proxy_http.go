@@ -16,7 +16,7 @@ import (
 )
 
 // maxResponseHead bounds what is kept of a response in order to find its end.
-const maxResponseHead = 1 << 20
+const maxResponseHead = 256 << 10
 
 // proxyHTTP judges the Host of every request. It takes a request only when the
 // one before has been answered, so each goes to its own host's address, and a

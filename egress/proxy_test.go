@@ -82,10 +82,9 @@ func TestTheServerNameDecidesHoweverTheHelloArrives(t *testing.T) {
 
 func TestAConnectionThatNamesNoHostIsReset(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, func(l *egress.Limits) { l.NameTime = time.Second })
+	r := newRig(t)
 	g := r.guest("app", api.NetworkPolicy{AllowOut: everywhere.AllowOut, AllowOutDomains: []string{"*.example.com"}})
 	secure, plain := r.origin(443, unreached(t)), r.origin(80, unreached(t))
-	silent := []net.Conn{g.connect(secure), g.connect(plain)}
 	for _, to := range []netip.AddrPort{secure, plain} {
 		for _, text := range []string{"SSH-2.0-client\r\n", "GET / HTTP/1.0\r\n\r\n", get(to.Addr().String())} {
 			conn := g.connect(to)
@@ -95,12 +94,21 @@ func TestAConnectionThatNamesNoHostIsReset(t *testing.T) {
 	}
 	// The part of it that fits in the log is an allowed name.
 	wantReset(t, g.hello(secure, strings.Repeat("a.", 33)+"aa.example.com/"))
-	for _, conn := range silent {
-		wantReset(t, conn)
-	}
 	r.logged(g, policy.ReasonNoName)
 	wantSeen(t, r.upstreamSaw())
 	r.drained()
+}
+
+func TestASilentConnectionToTheProxyIsReset(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, func(l *egress.Limits) { l.NameTime = 2 * time.Second })
+	g := r.guest("app", domains("example.com"))
+	for _, conn := range []net.Conn{g.connect(r.origin(443, unreached(t))), g.connect(r.origin(80, unreached(t)))} {
+		wantReset(t, conn)
+	}
+	if entry := r.logged(g, policy.ReasonNoName); !strings.Contains(entry.Rule, "timeout") {
+		t.Errorf("logged %+v", entry)
+	}
 }
 
 func TestAliasesOfAnAllowedNameAreFollowedAndNotAllowed(t *testing.T) {

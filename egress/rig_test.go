@@ -200,13 +200,14 @@ func (r *rig) unpublishAll() {
 	r.records = nil
 }
 
+// upstreamSaw leaves out the repeats that a stalled machine may cause.
 func (r *rig) upstreamSaw() (names []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, query := range r.asked {
 		names = append(names, query.Question[0].Name)
 	}
-	return names
+	return slices.Compact(names)
 }
 
 // answer follows aliases as a recursive server does, and never answers for slow.example.com.

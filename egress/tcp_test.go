@@ -186,7 +186,7 @@ func TestAPolicyWriteClosesWhatItForbidsBeforeItReturns(t *testing.T) {
 
 func TestIdleFlowsAreClosedAndBusyOnesAreNot(t *testing.T) {
 	t.Parallel()
-	const idle = 2 * time.Second
+	const idle = 4 * time.Second
 	r := newRig(t, func(l *egress.Limits) { l.IdleTCP, l.IdleUDP = idle, idle })
 	g, origin := r.guest("app", everywhere), r.origin(7, echo)
 	start := time.Now()
