@@ -36,6 +36,7 @@ type Operation struct {
 	Error            *Error          `json:"error,omitempty"`
 	Wake             Depth           `json:"wake,omitempty" doc:"How deep a wake was."`
 	SnapshotID       string          `json:"snapshot_id,omitempty" doc:"The snapshot that it took."`
+	Kept             []string        `json:"kept,omitempty" doc:"The paths that an upgrade found and carried over."`
 	SnapshotsRemoved int             `json:"snapshots_removed,omitempty"`
 	Children         []Child         `json:"children,omitempty" doc:"A fork's outcome per child."`
 	StartedAt        time.Time       `json:"started_at"`

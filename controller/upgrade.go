@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller/history"
@@ -22,7 +23,7 @@ type swap struct {
 	imageName string
 	image     pinnedImage
 	// fill makes the new disk. The sandbox is shut down.
-	fill func(ctx context.Context, sb *sandbox, from, to *record) error
+	fill func(ctx context.Context, op *operation, from, to *record) error
 	// release is called at the end.
 	release  func()
 	rollback bool
@@ -63,8 +64,8 @@ func (c *Controller) planSwap(rec *record, request api.UpgradeRequest) (swap, er
 		image, err := c.images.Get(request.Image)
 		return swap{
 			imageName: image.Name, image: pinnedImage{image.Digest, image.Config}, release: func() {},
-			fill: func(ctx context.Context, sb *sandbox, from, to *record) error {
-				return c.carryOver(ctx, sb, from, to, request.Keep)
+			fill: func(ctx context.Context, op *operation, from, to *record) error {
+				return c.carryOver(ctx, op, from, to, request.Keep)
 			},
 		}, err
 	}
@@ -74,7 +75,7 @@ func (c *Controller) planSwap(rec *record, request api.UpgradeRequest) (swap, er
 	}
 	return swap{
 		imageName: earlier.Image, image: earlier.image(), release: release, rollback: true,
-		fill: func(ctx context.Context, _ *sandbox, _, to *record) error {
+		fill: func(ctx context.Context, _ *operation, _, to *record) error {
 			return c.driver.Copy(ctx, earlier.Disk, to.Disk, false)
 		},
 	}, nil
@@ -90,7 +91,7 @@ func (c *Controller) swap(ctx context.Context, op *operation, r *run, plan swap)
 	next.Disk, next.Spec.Image, next.Image = Key(spec.NewDiskID()), plan.imageName, plan.image
 
 	var instance Instance
-	err := plan.fill(ctx, sb, &old, &next)
+	err := plan.fill(ctx, op, &old, &next)
 	if err == nil {
 		instance, _, err = c.machines.start(ctx, sb, &next)
 	}
@@ -104,6 +105,7 @@ func (c *Controller) swap(ctx context.Context, op *operation, r *run, plan swap)
 		c.machines.serveLocked(sb, instance)
 		return op.settleLocked(running)
 	}
+	op.state.Kept = nil
 	problem := problemOf(errors.Join(fmt.Errorf("the sandbox stays on image %s: %w", old.Spec.Image, err), c.driver.Remove(next.Disk)), api.CodeBootFailed)
 	sb.warn(problem.Detail)
 	sb.edit(func(rec *record) { rec.Halting, sb.nextImage = false, "" })
@@ -174,13 +176,19 @@ func (c *Controller) commitSwap(ctx context.Context, op *operation, old, next *r
 }
 
 // carryOver makes an empty disk and copies the kept paths to it.
-func (c *Controller) carryOver(ctx context.Context, sb *sandbox, from, to *record, named []string) error {
+func (c *Controller) carryOver(ctx context.Context, op *operation, from, to *record, named []string) error {
 	paths := spec.KeptPaths(named, from.Image.Config, to.Image.Config)
 	if err := c.driver.Create(ctx, to.Disk, to.Runtime); err != nil || len(paths) == 0 {
 		return err
 	}
 	return c.transfer(ctx, "the kept paths", from, to, func(g *guest.Client, w io.Writer) error {
-		warnOfMissing(ctx, sb, g, named)
+		op.state.Kept = existing(ctx, g, paths)
+		for _, path := range paths {
+			// It may have been mistyped. What was meant is still in the snapshot.
+			if len(named) > 0 && !slices.Contains(op.state.Kept, path) {
+				op.sandbox.warn(fmt.Sprintf("%q was to be kept, but the sandbox has no such path", path))
+			}
+		}
 		return g.ExportPaths(ctx, paths, w)
 	})
 }
@@ -208,12 +216,11 @@ func (c *Controller) transfer(ctx context.Context, what string, from, to *record
 	return nil
 }
 
-// warnOfMissing tells of paths that may have been mistyped. What was meant is still in the snapshot.
-func warnOfMissing(ctx context.Context, sb *sandbox, g *guest.Client, paths []string) {
-	for _, path := range paths {
+// existing leaves out the paths that a guest does not have.
+func existing(ctx context.Context, g *guest.Client, paths []string) []string {
+	return slices.DeleteFunc(slices.Clone(paths), func(path string) bool {
 		_, err := g.Stat(ctx, protocol.Stat{Path: protocol.Path(path)})
-		if refusal, ok := errors.AsType[*protocol.Error](err); ok && refusal.Fault == protocol.FaultNotFound {
-			sb.warn(fmt.Sprintf("%q was to be kept, but the sandbox has no such path", path))
-		}
-	}
+		refusal, ok := errors.AsType[*protocol.Error](err)
+		return ok && refusal.Fault == protocol.FaultNotFound
+	})
 }

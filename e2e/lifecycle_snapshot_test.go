@@ -112,6 +112,7 @@ func TestAnUpgradeKeepsTheDataAndCanBeRolledBack(t *testing.T) {
 	op, err := l.Client.Upgrade(t.Context(), id, api.UpgradeRequest{Image: "upgrade-v2"}, "")
 	l.answers("upgraded", "/version", "v2") // held meanwhile
 	op = l.Done(op, err)
+	l.want("what it says that it kept", strings.Join(op.Kept, " "), "/data")
 	l.want("what it has", l.sh(id, look), "12:34 640\nrow\nv1\nlost")
 	l.want("a kept file that both images have", l.sh(id, "cat /data/shipped"), "v1")
 	if after := l.Sandbox(id); after.Image != "upgrade-v2" || after.Ports[0].URL != before.Ports[0].URL || after.Address != before.Address || after.SSHHostKey != before.SSHHostKey {
@@ -135,7 +136,8 @@ func TestAnUpgradeKeepsTheDataAndCanBeRolledBack(t *testing.T) {
 	l.want("what the rollback set aside", l.sh(undone.ID, "cat /data/db /www/version"), "row\nnewer\nv2")
 	l.fails(api.CodeWrongStatus, "no upgrade to roll back", "upgrade upgraded --rollback")
 
-	l.sees("^Upgraded", "upgrade upgraded --image upgrade-v2 --keep /scratch --keep /typo")
+	op = l.Done(l.Client.Upgrade(t.Context(), id, api.UpgradeRequest{Image: "upgrade-v2", Keep: []string{"/scratch", "/typo"}}, ""))
+	l.want("what it says that it kept", strings.Join(op.Kept, " "), "/scratch")
 	l.want("the named paths", l.sh(id, "cat /scratch; find /data -type f"), "cache\n/data/shipped")
 	l.sees(`"/typo" was to be kept`, "events upgraded")
 }

@@ -127,6 +127,7 @@ func operationRows(op api.Operation) details {
 	}
 	rows.add("Wake", string(op.Wake))
 	rows.add("Snapshot", op.SnapshotID)
+	rows.add("Kept", op.Kept...)
 	rows.add("Snapshots removed", unlessZero(op.SnapshotsRemoved))
 	for i, child := range op.Children {
 		outcome := string(child.Status)

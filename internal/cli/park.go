@@ -28,12 +28,22 @@ wake, unless --no-memory ends them. Parking a parked sandbox does nothing.`,
 			return client.Park(ctx, args[0], request, "")
 		},
 		done: a.showSandbox(func(sandbox api.Sandbox, op api.Operation) error {
-			memory := "with its memory"
 			// A request may have woken it again, and so consumed the image.
-			if request.NoMemory && before.Status != api.StatusParked || sandbox.Status == api.StatusParked && !sandbox.HasMemory {
-				memory = "without its memory"
+			hasMemory := !request.NoMemory
+			if sandbox.Status == api.StatusParked {
+				hasMemory = sandbox.HasMemory
+			} else if before.Status == api.StatusParked {
+				hasMemory = before.HasMemory
 			}
-			if before.Status == api.StatusParked {
+			memory := "without its memory"
+			if hasMemory {
+				memory = "with its memory"
+			}
+			if hasMemory && request.NoMemory {
+				defer a.notef("To end its processes and delete the memory image, wake it and park it again with --no-memory.")
+			}
+			// An idle park may have got there first.
+			if before.Status == api.StatusParked || !a.json && hasMemory == request.NoMemory {
 				return a.printf("%s is already parked, %s", displayName(sandbox), memory)
 			}
 			return printResult(a, sandbox, "Parked %s %s in %s", displayName(sandbox), memory, took(op))

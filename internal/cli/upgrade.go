@@ -2,6 +2,9 @@ package cli
 
 import (
 	"context"
+	"path"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -15,7 +18,8 @@ func (a *app) upgradeCommand() *cobra.Command {
 		Short: "Move a sandbox to another image, keeping its name, URLs and data",
 		Long: `Move a sandbox to another image. Rouse takes a snapshot, carries the kept paths
 over to a fresh disk, and boots cold. Every other file that it wrote stays behind
-in the snapshot. --rollback returns to that snapshot and drops later writes.`,
+in the snapshot. --rollback returns to that snapshot, and sets later writes aside
+in another.`,
 		Example: `  rouse upgrade wiki --image wiki-2 --keep /var/lib/wiki
   rouse upgrade wiki --rollback`,
 		Args:              cobra.ExactArgs(1),
@@ -36,8 +40,23 @@ in the snapshot. --rollback returns to that snapshot and drops later writes.`,
 			if request.Rollback {
 				return printResult(a, sandbox, "Rolled %s back to %s", displayName(sandbox), sandbox.Image)
 			}
+			defer a.noteKept(request.Keep, op.Kept)
 			return printResult(a, sandbox, "Upgraded %s to %s; snapshot %s holds its earlier disk, and --rollback returns to it",
 				displayName(sandbox), sandbox.Image, op.SnapshotID)
 		}),
 	})
+}
+
+// noteKept says what the sandbox still has, since it now serves without all else.
+func (a *app) noteKept(named, kept []string) {
+	for _, name := range named {
+		if !slices.Contains(kept, path.Clean(name)) {
+			a.notef("It had no %s to keep.", name)
+		}
+	}
+	if len(kept) == 0 {
+		a.notef("None of its files were carried over. To keep some, roll back and upgrade with --keep PATH.")
+	} else {
+		a.notef("Carried over %s.", strings.Join(kept, ", "))
+	}
 }
