@@ -112,7 +112,7 @@ func guestDownload(size api.Size) setUp {
 		}
 		return timing(func() error {
 				result, err := r.Client.Exec(ctx, op.SandboxID, api.ExecRequest{Program: api.Program{Command: curl(originName)}})
-				return whole(string(result.Stdout)+string(result.Stderr), err)
+				return whole(result.Stdout+result.Stderr, err)
 			}), timing(func() error {
 				_, output, err := plain.guest.Run(ctx, curl(fmt.Sprint(userHost, ":", near.Addr().(*net.TCPAddr).Port)), 5*time.Minute)
 				return whole(output, err)

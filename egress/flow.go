@@ -201,10 +201,10 @@ func (f *flow) closeIfIdle() {
 }
 
 // fail logs why a flow that the policy allows came to nothing.
-func (f *flow) fail(reason policy.Reason, cause error) {
+func (f *flow) fail(cause error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !f.closed {
-		f.owner.record(f.target, policy.Refusal(reason, cause.Error()))
+		f.owner.record(f.target, policy.Refusal(policy.ReasonUnreachable, cause.Error()))
 	}
 }

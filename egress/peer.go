@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/rouse-vm/rouse/egress/nic"
-	"github.com/rouse-vm/rouse/egress/policy"
 )
 
 // holdPeer wakes the flow's receiver, and keeps it active until the flow ends.
@@ -98,7 +97,7 @@ func (u *udpPeer) connect() {
 	f := u.flow
 	receiver, err := f.holdPeer()
 	if err != nil {
-		f.fail(policy.ReasonUnreachable, err)
+		f.fail(err)
 		f.close()
 		u.sender.RefuseUDP(f.Ends)
 		return

@@ -32,7 +32,7 @@ func TestSandboxesMeetOnlyWhenBothAgree(t *testing.T) {
 	db.echoUDP(7)
 	r.wake.Store(new(func(string) error {
 		t.Error("a refused connection asked for a wake")
-		return nil
+		return errors.New("refused")
 	}))
 	apart := func() {
 		t.Helper()
@@ -118,8 +118,12 @@ func TestADatagramWaitsForItsReceiverToWake(t *testing.T) {
 	db.echoUDP(7)
 	awake := make(chan struct{})
 	r.wake.Store(new(func(string) error {
-		<-awake
-		return nil
+		select {
+		case <-awake:
+			return nil
+		case <-t.Context().Done():
+			return t.Context().Err()
+		}
 	}))
 	conn := app.udp(db.at(7))
 	send(t, conn, "one")

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/rouse-vm/rouse/egress/nic"
-	"github.com/rouse-vm/rouse/egress/policy"
 	"github.com/rouse-vm/rouse/egress/sniff"
 )
 
@@ -161,7 +160,7 @@ func (o *httpOrigin) passResponses() {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		_ = o.guest.CloseWrite()
 	default:
-		o.flow.fail(policy.ReasonUnreachable, errors.New("the origin's response broke off, or is not HTTP/1"))
+		o.flow.fail(errors.New("the origin's response broke off, or is not HTTP/1"))
 		o.flow.close()
 	}
 }

@@ -35,7 +35,7 @@ func (s *sandbox) Connect(request *nic.Request) {
 	case verdict.Reason == policy.ReasonPeer:
 		peer, err := f.dialPeer()
 		if err != nil {
-			f.fail(policy.ReasonUnreachable, err)
+			f.fail(err)
 			return
 		}
 		serve = func(guest *nic.Conn) {
@@ -45,7 +45,7 @@ func (s *sandbox) Connect(request *nic.Request) {
 	default:
 		origin, err := f.dial(f.Remote, dialTime)
 		if err != nil {
-			f.fail(policy.ReasonUnreachable, err)
+			f.fail(err)
 			return
 		}
 		f.own(func() { reset(origin) })

@@ -77,7 +77,7 @@ func (s *sandbox) openUDP(card *nic.NIC, ends nic.Ends) *udpPath {
 	} else {
 		conn, err := net.DialUDP("udp4", nil, net.UDPAddrFromAddrPort(ends.Remote))
 		if err != nil {
-			f.fail(policy.ReasonUnreachable, errors.Unwrap(err))
+			f.fail(errors.Unwrap(err))
 			f.close()
 			return nil
 		}
