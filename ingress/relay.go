@@ -99,7 +99,7 @@ func (rl *Relay) Serves(ctx context.Context, host string) (bool, error) {
 	// A name from a TLS handshake can hold any bytes.
 	name, err := ParseDomain(host)
 	if err != nil {
-		return false, nil //nolint:nilerr // That is the answer.
+		return false, nil
 	}
 	c, err := rl.pool.take(ctx)
 	if err != nil {

@@ -46,7 +46,7 @@ func StartCaddy(ctx context.Context, address, caddyfile string, env ...string) (
 		return nil, err
 	}
 	return startProxy(ctx, address, "Caddyfile", caddyfile, func(p *Proxy) *exec.Cmd {
-		p.runner.Bin, p.runner.Env = filepath.Dir(program), append(env, "CADDY_ADMIN=unix/"+filepath.Join(p.runner.Root, "admin.sock"))
+		p.runner.Bin, p.runner.Env = filepath.Dir(program), append([]string{"CADDY_ADMIN=unix/" + filepath.Join(p.runner.Root, "admin.sock")}, env...)
 		return p.runner.Program(context.WithoutCancel(ctx), "caddy", "run", "--config", p.Config)
 	})
 }
