@@ -120,7 +120,7 @@ func (a *app) portForward(ctx context.Context, client *api.Client, ref string, f
 	}
 	forwarder.work.Wait()
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // Ctrl-C is how it is meant to end.
+		return nil // Ctrl-C is how it is meant to end.
 	}
 	return context.Cause(serving)
 }

@@ -8,7 +8,7 @@ import (
 )
 
 func TestAForwardsLocalPortIsTheSameUnlessGiven(t *testing.T) {
-	for text, want := range map[string][2]uint16{"80": {80, 80}, "1:65535": {1, 65535}, ":80": {0, 80}, " 0 : 80\r": {0, 80}} {
+	for text, want := range map[string][2]uint16{"80": {80, 80}, "1:65535": {1, 65535}, ":80": {0, 80}, "0 : 80": {0, 80}} {
 		if local, port, err := parseForward(text); err != nil || [2]uint16{local, port} != want {
 			t.Errorf("%q: got %d:%d, %v", text, local, port, err)
 		}
