@@ -20,7 +20,8 @@ demo() {
 	for _ in {1..600}; do
 		sleep 0.2
 		kill -0 $$ 2>/dev/null || return 0 # roused has said why it stopped
-		rouse list >/dev/null 2>&1 && break
+		# Once it holds its record it is the newest server, which is the one that rouse calls.
+		[[ $(readlink /proc/$$/fd/* || true) = */rouse/servers/*.json* ]] && break
 	done
 	if ! rouse get hello >/dev/null 2>&1; then
 		printf '\n$ rouse new --name hello --port 8080:public --idle-ttl 30s -- sh -c ...\n'
