@@ -13,7 +13,6 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/rouse-vm/rouse/api"
-	"github.com/rouse-vm/rouse/internal/testbed"
 	"github.com/rouse-vm/rouse/internal/testbed/netns"
 )
 
@@ -93,12 +92,13 @@ func guestDownload(size api.Size) setUp {
 		if err := errors.Join(createErr, err); err != nil {
 			return nil, nil, err
 		}
-		plain.hardware.NIC, plain.netdev = true, userNetworking
+		plain.netdev = userNetworking
 		if err := plain.boot(ctx); err != nil {
 			return nil, nil, err
 		}
-		if code, output, err := plain.guest.Run(ctx, []string{"sh", "-c", ordinaryNIC}, testbed.Limit); err != nil || code != 0 {
-			return nil, nil, errors.Join(err, errors.New(output))
+		host, err := plain.useNetwork(ctx)
+		if err != nil {
+			return nil, nil, err
 		}
 
 		curl := func(host string) []string {
@@ -114,7 +114,7 @@ func guestDownload(size api.Size) setUp {
 				result, err := r.Client.Exec(ctx, op.SandboxID, api.ExecRequest{Program: api.Program{Command: curl(originName)}})
 				return whole(result.Stdout+result.Stderr, err)
 			}), timing(func() error {
-				_, output, err := plain.guest.Run(ctx, curl(fmt.Sprint(userHost, ":", near.Addr().(*net.TCPAddr).Port)), 5*time.Minute)
+				_, output, err := plain.guest.Run(ctx, curl(fmt.Sprint(host, ":", near.Addr().(*net.TCPAddr).Port)), 5*time.Minute)
 				return whole(output, err)
 			}), nil
 	}

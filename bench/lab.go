@@ -31,7 +31,8 @@ type lab struct {
 
 type labImage struct {
 	api.Image
-	archive, path string
+	// plainPath is for gVisor.
+	archive, path, plainPath string
 }
 
 func newLab(ctx context.Context) (_ *lab, err error) {
@@ -77,7 +78,9 @@ func (l *lab) image(ctx context.Context, w workload) (img labImage, err error) {
 	if img.Image, err = l.store.Import(ctx, file); err != nil {
 		return img, err
 	}
-	img.path, err = l.store.Path(img.Digest)
+	if img.path, err = l.store.Path(img.Digest); err == nil {
+		img.plainPath, err = l.store.PlainPath(ctx, img.Digest)
+	}
 	l.imported[w.debian] = img
 	return img, err
 }

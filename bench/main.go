@@ -1,4 +1,4 @@
-// Command bench times Rouse beside plain QEMU and OpenSSH, taking turns on the
+// Command bench times Rouse beside plain QEMU, runsc and OpenSSH, taking turns on the
 // same guest and the same work. Its arguments select the rows whose names start
 // with them; docs/performance.md describes each row.
 package main
@@ -20,11 +20,12 @@ import (
 func main() {
 	samples := flag.Int("n", 0, "samples for each row, if not its own number")
 	output := flag.String("o", "bench/out/results.json", "where to write the results")
+	runtime := flag.String("runtime", "both", "run the rows on `both|microvm|gvisor`")
 	flag.Parse()
 	selected, err := choose(rows(), flag.Args())
 	if err == nil {
 		isolate(selected)
-		err = errors.Join(run(selected, *samples, *output), testbed.Cleanup())
+		err = errors.Join(run(selected, *runtime, *samples, *output), testbed.Cleanup())
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -32,9 +33,13 @@ func main() {
 	}
 }
 
-func run(selected []row, samples int, output string) (err error) {
+func run(selected []row, runtime string, samples int, output string) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	trials, err := onRuntimes(ctx, selected, runtime)
+	if err != nil {
+		return err
+	}
 	lab, err := newLab(ctx)
 	if err != nil {
 		return err
@@ -43,13 +48,13 @@ func run(selected []row, samples int, output string) (err error) {
 
 	var results []result
 	printHeader(os.Stdout)
-	for _, row := range selected {
+	for _, row := range trials {
 		if samples > 0 {
 			row.samples = samples
 		}
 		r, err := row.measure(ctx, lab)
 		if err != nil {
-			return fmt.Errorf("%s: %w", row.name, err)
+			return fmt.Errorf("%s on %s: %w", row.name, row.runtime, err)
 		}
 		r.print(os.Stdout)
 		results = append(results, r)

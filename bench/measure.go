@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -25,6 +26,12 @@ type row struct {
 	name, baselineName string
 	samples            int
 	setUp              setUp
+}
+
+// trial is a row on one runtime.
+type trial struct {
+	row
+	runtime string
 }
 
 // setUp readies both sides. What it starts ends with the rig.
@@ -62,8 +69,8 @@ type result struct {
 	Note string `json:"note,omitempty"`
 }
 
-func (row row) measure(ctx context.Context, lab *lab) (_ result, err error) {
-	rig := &rig{lab: lab}
+func (row trial) measure(ctx context.Context, lab *lab) (_ result, err error) {
+	rig := &rig{lab: lab, wanted: row.runtime}
 	defer func() { err = errors.Join(err, rig.close()) }()
 	ours, baseline, err := row.setUp(ctx, rig)
 	if err != nil {
@@ -106,7 +113,7 @@ func printHeader(w io.Writer) {
 
 func (r result) print(w io.Writer) {
 	fmt.Fprintf(w, "%-19s %-9s %3d %8.1f %8.1f %9.1f %8.1f %7.2fx  %s\n",
-		r.Name, r.Accelerator, r.Samples, r.Ours, r.OursP99, r.Baseline, r.BaselineP99, r.Speedup, r.BaselineName)
+		r.Name, strings.Replace(r.Accelerator, "native", r.Runtime, 1), r.Samples, r.Ours, r.OursP99, r.Baseline, r.BaselineP99, r.Speedup, r.BaselineName)
 	if r.Note != "" {
 		fmt.Fprintf(w, "  (%s)\n", r.Note)
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/netip"
 	"os"
@@ -18,37 +17,43 @@ import (
 	"github.com/rouse-vm/rouse/guest"
 	"github.com/rouse-vm/rouse/guest/channel"
 	"github.com/rouse-vm/rouse/guest/protocol"
-	"github.com/rouse-vm/rouse/ignite/qmp"
+	"github.com/rouse-vm/rouse/gvisor"
 	"github.com/rouse-vm/rouse/ignite/vmm"
-	"github.com/rouse-vm/rouse/internal/assets"
-	"github.com/rouse-vm/rouse/internal/durable"
 	"github.com/rouse-vm/rouse/internal/sparse"
 	"github.com/rouse-vm/rouse/internal/testbed"
-	"github.com/rouse-vm/rouse/internal/unixsock"
 )
 
-// plainGuest is the baseline: the same machine, kernel, agent and image under
-// QEMU as it comes. It is not confined and has no router or controller in front.
-// After a restore it neither sets its clock nor reseeds.
+// plainGuest is the baseline: the same agent and image under QEMU or runsc alone. It has
+// no router or controller in front. After a restore it neither sets its clock nor reseeds.
 type plainGuest struct {
+	monitor
 	lab      *lab
 	workload workload
 	image    labImage
-	hardware vmm.Hardware
-	netdev   string // if the hardware has a NIC
+	netdev   string // if it has a network
 	dir      string
 
 	// Set while it runs.
-	qemu    *exec.Cmd
-	control *qmp.Client
+	process *exec.Cmd
 	channel *channel.Host
 	guest   *guest.Client
 }
 
+// monitor is what runs a plain guest.
+type monitor interface {
+	// powerOn starts a new guest, and restore the saved one.
+	powerOn(ctx context.Context) error
+	restore(ctx context.Context) error
+	// write saves the whole guest, and syncs that and its disk.
+	write(ctx context.Context) error
+	// release clears up after the process has ended.
+	release()
+	// useNetwork readies the guest's network, and returns its address for the host's loopback.
+	useNetwork(ctx context.Context) (host string, err error)
+}
+
 func (r *rig) newPlainGuest(ctx context.Context) (p *plainGuest, err error) {
-	p = &plainGuest{lab: r.lab, workload: r.workload, netdev: r.workload.netdev, hardware: vmm.Hardware{
-		Layout: vmm.Layout, KVM: r.runtime.Accelerator == "kvm", CPUs: 1, Memory: int64(r.workload.memory), NIC: r.workload.netdev != "",
-	}}
+	p = &plainGuest{lab: r.lab, workload: r.workload, netdev: r.workload.netdev}
 	if p.image, err = r.lab.image(ctx, r.workload); err != nil {
 		return nil, err
 	}
@@ -56,87 +61,53 @@ func (r *rig) newPlainGuest(ctx context.Context) (p *plainGuest, err error) {
 		return nil, err
 	}
 	r.undo = append(r.undo, func() error { p.kill(); return os.RemoveAll(p.dir) })
+	if r.runtime.Name == gvisor.Name {
+		p.monitor, err = newPlainRunsc(p)
+		return p, err
+	}
+	p.monitor = &plainQEMU{plainGuest: p, hardware: vmm.Hardware{
+		Layout: vmm.Layout, KVM: r.runtime.Accelerator == "kvm", CPUs: 1, Memory: int64(r.workload.memory),
+	}}
 	return p, sparse.Copy(ctx, r.lab.disk, p.path("disk"))
 }
 
 func (p *plainGuest) path(name string) string { return filepath.Join(p.dir, name) }
 
-// spawn starts QEMU with files as descriptors 5 and up. Its sockets listen
-// before it starts, so nothing polls.
-func (p *plainGuest) spawn(ctx context.Context, args []string, files ...*os.File) error {
-	p.qemu = exec.CommandContext(ctx, assets.QEMU, append(args,
-		"-chardev", "socket,id=control,server=on,wait=off,fd=3", "-mon", "control,mode=control",
-		"-global", "migration.x-events=on", "-global", "migration.x-max-bandwidth=100G",
-		// A guest that was saved paused then runs as soon as it is loaded.
-		"-global", "migration.store-global-state=off")...)
-	p.qemu.Args = append(p.qemu.Args, p.hardware.Args(vmm.Files{Image: p.image.path, Disk: p.path("disk"), Channel: "wait=on,fd=4", Netdev: p.netdev})...)
-	p.qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	var conns []*net.UnixConn
-	for _, name := range []string{"control", "channel"} {
-		listener, err := unixsock.ListenFile(p.path(name))
-		if err != nil {
-			return err
-		}
-		defer listener.Close()
-		conn, err := unixsock.Dial(ctx, p.path(name))
-		if err != nil {
-			return err
-		}
-		conns, p.qemu.ExtraFiles = append(conns, conn), append(p.qemu.ExtraFiles, listener)
-	}
-	p.qemu.ExtraFiles = append(p.qemu.ExtraFiles, files...)
-	p.control, p.channel = qmp.New(conns[0]), channel.Connect(conns[1], true)
+// run starts the process, which has pipe as its channel.
+func (p *plainGuest) run(pipe io.ReadWriteCloser) error {
+	p.process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	p.channel = channel.Connect(pipe, true)
 	p.guest = guest.NewClient(p.channel)
-	return p.qemu.Start()
+	return p.process.Start()
 }
 
 // boot starts the kernel, and then the command.
 func (p *plainGuest) boot(ctx context.Context) error {
-	err := p.spawn(ctx, []string{"-kernel", p.lab.kernel, "-initrd", p.lab.initramfs, "-append", p.hardware.KernelArgs(p.lab.tscKHz)})
-	if err != nil {
+	if err := p.powerOn(ctx); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, testbed.Limit)
 	defer cancel()
-	_, err = p.guest.Resume(ctx, protocol.Identity{Hostname: "plain", Address: netip.MustParseAddr("10.0.0.2")})
+	_, err := p.guest.Resume(ctx, protocol.Identity{Hostname: "plain", Address: netip.MustParseAddr("10.0.0.2")})
 	return errors.Join(err, p.guest.Boot(ctx), p.guest.Start(ctx, protocol.Command{Args: p.workload.command, Env: p.image.Config.Env}))
 }
 
-// save writes the whole guest to a file, and syncs it and the disk. The guest stays paused.
+// save leaves a guest that is only fit to be killed.
 func (p *plainGuest) save(ctx context.Context) error {
-	file, err := os.Create(p.path("saved"))
-	if err != nil {
-		return err
-	}
-	defer file.Close()
 	ctx, cancel := context.WithTimeout(ctx, testbed.Limit)
 	defer cancel()
-	return errors.Join(
-		p.guest.Sync(ctx), p.channel.Detach(ctx),
-		p.control.Greet(ctx), p.control.Stop(ctx), p.control.SaveAll(ctx, file),
-		file.Sync(), durable.SyncDir(p.path("disk")),
-	)
-}
-
-// restore replaces a saved guest's QEMU.
-func (p *plainGuest) restore(ctx context.Context) error {
-	file, err := os.Open(p.path("saved"))
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return p.spawn(ctx, []string{"-incoming", "fd:5"}, file)
+	return errors.Join(p.guest.Sync(ctx), p.channel.Detach(ctx), p.write(ctx))
 }
 
 func (p *plainGuest) kill() {
-	if p.qemu == nil || p.qemu.Process == nil {
+	if p.process == nil || p.process.Process == nil {
 		return
 	}
-	_ = p.qemu.Process.Kill()
-	_ = p.qemu.Wait()
-	p.control.Close()
+	_ = p.process.Process.Kill()
+	_ = p.process.Wait()
+	p.release()
 	_ = p.channel.Close()
-	p.qemu = nil
+	p.process = nil
 }
 
 // visit is a step that gets a path from the workload.
@@ -196,7 +167,7 @@ func (p *plainGuest) timeSave(ctx context.Context, path string) sample {
 func timeBoots(ctx context.Context, guests ...*plainGuest) sample {
 	stop := func() (err error) {
 		for _, p := range guests {
-			if p.qemu != nil {
+			if p.process != nil {
 				err = errors.Join(err, p.guest.Unmount(ctx))
 				p.kill()
 			}

@@ -17,6 +17,7 @@ const imageName = "bench"
 type rig struct {
 	*testbed.Server
 	lab      *lab
+	wanted   string // the name of its runtime
 	runtime  api.Runtime
 	workload workload
 	undo     []func() error
@@ -30,7 +31,7 @@ func (r *rig) start(ctx context.Context, w workload, args ...string) error {
 	if err != nil {
 		return err
 	}
-	if r.Server, err = testbed.Start(ctx, testbed.Options{Args: args}); err != nil {
+	if r.Server, err = testbed.Start(ctx, testbed.Options{Args: append(args, "--runtime", r.wanted)}); err != nil {
 		return err
 	}
 	r.undo = append(r.undo, r.Close)

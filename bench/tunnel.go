@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/gvisor"
 	"github.com/rouse-vm/rouse/internal/testbed"
 )
 
@@ -57,6 +58,10 @@ func throughTunnel(port uint16, use traffic) setUp {
 		if port == webPort {
 			nic := testbed.FreeAddress()
 			w.netdev = fmt.Sprintf("%s,restrict=on,hostfwd=tcp:%s-10.0.0.2:%d", userNetworking, nic, sshPort)
+			if r.wanted == gvisor.Name {
+				// It listens in our own network namespace.
+				nic = fmt.Sprint(":", sshPort)
+			}
 			args = append(args, "-p", portOf(nic))
 		}
 		id, plain, err := r.startBoth(ctx, w)
@@ -67,8 +72,8 @@ func throughTunnel(port uint16, use traffic) setUp {
 			return nil, nil, err
 		}
 		if w.netdev != "" {
-			if code, output, err := plain.guest.Run(ctx, api.ShellCommand(ordinaryNIC), time.Minute); err != nil || code != 0 {
-				return nil, nil, errors.Join(err, errors.New(output))
+			if _, err := plain.useNetwork(ctx); err != nil {
+				return nil, nil, err
 			}
 		}
 		listening, err := plain.guest.Dial(ctx, port, testbed.Limit)

@@ -38,25 +38,31 @@ var capabilities = []string{
 	"CAP_SYS_NICE", "CAP_SYS_PTRACE", "CAP_SYS_RESOURCE",
 }
 
-func writeBundle() error {
-	ids := []specs.LinuxIDMapping{{HostID: firstID, Size: idCount}}
-	text, err := json.Marshal(specs.Spec{
+// Bundle describes to runsc a guest whose root folder holds the agent, with an EROFS
+// image, and a folder as its disk.
+func Bundle(root, image, disk string) specs.Spec {
+	return specs.Spec{
 		Version: specs.Version,
-		Root:    &specs.Root{Path: rootDir, Readonly: true},
+		Root:    &specs.Root{Path: root, Readonly: true},
 		Process: &specs.Process{
 			Args: []string{protocol.GVisorAgent}, Env: []string{"GOMAXPROCS=1"}, Cwd: "/",
 			Rlimits:      []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: 1 << 16, Hard: 1 << 20}},
 			Capabilities: &specs.LinuxCapabilities{Bounding: capabilities, Permitted: capabilities, Effective: capabilities},
 		},
 		Mounts: []specs.Mount{
-			{Destination: "/base", Type: "erofs", Source: imageFile, Options: []string{"ro"}},
-			{Destination: "/disk", Type: "bind", Source: diskDir, Options: []string{"rw", "noatime"}},
+			{Destination: "/base", Type: "erofs", Source: image, Options: []string{"ro"}},
+			{Destination: "/disk", Type: "bind", Source: disk, Options: []string{"rw", "noatime"}},
 		},
-		Linux: &specs.Linux{
-			Namespaces:  []specs.LinuxNamespace{{Type: specs.UserNamespace}, {Type: specs.NetworkNamespace, Path: "/proc/1/ns/net"}},
-			UIDMappings: ids, GIDMappings: ids,
-		},
-	})
+	}
+}
+
+func writeBundle() error {
+	spec, ids := Bundle(rootDir, imageFile, diskDir), []specs.LinuxIDMapping{{HostID: firstID, Size: idCount}}
+	spec.Linux = &specs.Linux{
+		Namespaces:  []specs.LinuxNamespace{{Type: specs.UserNamespace}, {Type: specs.NetworkNamespace, Path: "/proc/1/ns/net"}},
+		UIDMappings: ids, GIDMappings: ids,
+	}
+	text, err := json.Marshal(spec)
 	if err != nil {
 		return err
 	}
