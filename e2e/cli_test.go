@@ -166,12 +166,12 @@ func TestCLIFollowsWorkThatItDidNotWaitFor(t *testing.T) {
 }
 
 func TestCLIRemovesOnlyTheFailedSandboxes(t *testing.T) {
-	u := cliUser{testbed.New(t), t}
+	u := lifeRig{cliUser{testbed.New(t), t}}
 	u.sees(`\A\[\]\n\z`, "rm --failed --json")
-	doomed := printed[api.Sandbox](u, "new --name doomed --memory 64MiB")
-	u.typed("", "exec doomed -- poweroff -f")
+	doomed := printed[api.Sandbox](u.cliUser, "new --name doomed --memory 64MiB")
+	u.killVMM(doomed.ID)
 	u.AwaitStatus(doomed.ID, api.StatusFailed)
-	kept := printed[api.Sandbox](u, "new --memory 64MiB")
+	kept := printed[api.Sandbox](u.cliUser, "new --memory 64MiB")
 	u.sees(`^Status: +FAILED\nReason: +\w`, "get doomed")
 	u.sees(`\ARemoved doomed and 0 snapshots\n\z`, "rm --failed")
 	u.sees(`\A`+kept.ID+`\n\z`, "list --quiet")

@@ -136,6 +136,7 @@ func TestFiles(t *testing.T) {
 	})
 
 	t.Run("the kernel's files are read whole and never waited on", func(t *testing.T) {
+		onMicroVM(t, "/sys/class/net or /proc/kmsg")
 		s := shared.For(t)
 		for _, path := range []string{"/proc/version", "/sys/class/net/lo/mtu"} {
 			wantText(t, s.Run("file", "read", sb+":"+path), runScript(s, sb, "cat "+path))

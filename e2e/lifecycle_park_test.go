@@ -48,6 +48,7 @@ func (l lifeRig) wantHostClock(ref string) {
 }
 
 func TestAWakeSetsTheClockAndLeavesTheUptime(t *testing.T) {
+	onMicroVM(t, "clock of its own")
 	l := sharedLife(t)
 	id := l.app(api.Settings{}).ID
 	uptime := func() time.Duration {

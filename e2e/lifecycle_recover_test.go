@@ -11,6 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/gvisor"
+	"github.com/rouse-vm/rouse/gvisor/keeper"
 	"github.com/rouse-vm/rouse/internal/testbed"
 )
 
@@ -26,11 +28,15 @@ func TestSandboxesRecoverFromDamageAndCrashes(t *testing.T) {
 		l.want("the note", l.sh(id, "cat /root/note"), "safe")
 	}
 
+	state, pages := "memory.delta", "memory.base"
+	if testbed.Runtime() == gvisor.Name {
+		state, pages = keeper.StateFile, keeper.PagesFile
+	}
 	for name, damage := range map[string]func(dir string) error{
-		"a truncated delta": func(dir string) error { return os.Truncate(filepath.Join(dir, "memory.delta"), 4096) },
+		"a truncated delta": func(dir string) error { return os.Truncate(filepath.Join(dir, state), 4096) },
 		// The template shares that file, and so is damaged too.
-		"a truncated base": func(dir string) error { return os.Truncate(filepath.Join(dir, "memory.base"), 1<<20) },
-		"a missing base":   func(dir string) error { return os.Remove(filepath.Join(dir, "memory.base")) },
+		"a truncated base": func(dir string) error { return os.Truncate(filepath.Join(dir, pages), 1<<20) },
+		"a missing base":   func(dir string) error { return os.Remove(filepath.Join(dir, pages)) },
 	} {
 		l.step(name, func(l lifeRig) {
 			l.Park(id)
@@ -52,6 +58,7 @@ func TestSandboxesRecoverFromDamageAndCrashes(t *testing.T) {
 	})
 
 	l.step("a kernel panic", func(l lifeRig) {
+		onMicroVM(l.t, "way to make its kernel panic")
 		wantExit(l.t, l.T, 125, "", "exec", id, "--", "sh", "-c", "echo c > /proc/sysrq-trigger")
 		l.sees(`^Reason: .*panic`, "get "+l.AwaitStatus(id, api.StatusFailed).ID)
 		bootsCold(l)

@@ -65,6 +65,7 @@ func TestASnapshotIsRestoredColdOrWithItsProcesses(t *testing.T) {
 }
 
 func TestADiskSnapshotLeavesTheClockRight(t *testing.T) {
+	onMicroVM(t, "clock of its own")
 	l := sharedLife(t)
 	id := l.app(api.Settings{}).ID
 	l.sh(id, "date -s 2001-02-03") // as if the copy had paused it for years

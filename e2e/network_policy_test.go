@@ -51,7 +51,7 @@ func TestNetworkIsDeniedByDefaultButForDNSAndMetadata(t *testing.T) {
 func TestNetworkNoneHasNoNIC(t *testing.T) {
 	w := sharedWorld(t)
 	g := w.guest(api.NetworkPolicy{}, func(r *api.CreateRequest) { r.Network = api.NetworkNone })
-	wantText(t, runScript(w.T, g.id, "ls /sys/class/net"), "lo\n")
+	wantText(t, runScript(w.T, g.id, "grep -o '[a-z0-9]*:' /proc/net/dev"), "lo:\n")
 	g.fails("dial: network is unreachable", sayPing(w.serveEcho(w.address(), 7).at))
 	u := cliUser{w.T, t}
 	u.sees("^deny tcp a.test:443: .*no NIC", "network check", g.id, "a.test:443")

@@ -73,7 +73,8 @@ func asOrdinaryUser(t *testing.T) testbed.Options {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return testbed.Options{Bin: dir + "/bin", Env: []string{"ROUSE_CACHE=" + dir + "/cache"}, User: &syscall.Credential{Uid: 54321, Gid: 54321}}
+	// Only a microVM needs no root.
+	return testbed.Options{Args: []string{"--runtime", "microvm"}, Bin: dir + "/bin", Env: []string{"ROUSE_CACHE=" + dir + "/cache"}, User: &syscall.Credential{Uid: 54321, Gid: 54321}}
 }
 
 func TestAnOrdinaryUserRunsEverythingThroughACrashAndAStop(t *testing.T) {
