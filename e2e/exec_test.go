@@ -143,7 +143,8 @@ func TestExec(t *testing.T) {
 		c.say(`until [ "$(stty size)" = "40 120" ]; do sleep 0.1; done; tr a-z A-Z` + "\rresized\r")
 		c.expect("RESIZED")
 		c.say("\x03")
-		c.expect("^C")
+		// gVisor echoes no ^C, so there the next prompt tells.
+		c.expect(map[string]string{"microvm": "^C", "gvisor": "RESIZED\r\n\r\n/ # "}[testbed.Runtime()])
 		c.say("exit $?\r")
 		c.finish(130)
 		if modes, err := unix.IoctlGetTermios(int(c.screen.Fd()), unix.TCGETS); err != nil || modes.Lflag&unix.ECHO == 0 {

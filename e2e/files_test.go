@@ -93,6 +93,7 @@ func TestFiles(t *testing.T) {
 	})
 
 	t.Run("privileges and devices stay in the guest", func(t *testing.T) {
+		onMicroVM(t, "device files on its disk")
 		s := shared.For(t)
 		runScript(s, sb, "mkdir /p; cd /p; echo -n x > suid; chmod 4700 suid; mknod null c 1 3; mkfifo fifo; ln -s ../up up")
 		dir := t.TempDir()
