@@ -13,7 +13,7 @@ BUILD := CGO_ENABLED=0 go build -ldflags='-s -w'
 # End-to-end tests run a roused and a rouse-egress that have the race detector too.
 TEST := ROUSE_REQUIRE_DEPS=1 ROUSE_BIN='$(CURDIR)/bin/race' go test -race -count=1
 
-.PHONY: gvisor build caddy run setup install lint test test-full fuzz test-programs bench clean
+.PHONY: gvisor test-gvisor build caddy run setup install lint test test-full fuzz test-programs bench clean
 .NOTPARALLEL:
 
 build:
@@ -61,6 +61,11 @@ test: test-programs lint
 test-full: $(GRPCURL) test-programs lint fuzz
 	@scripts/setup.sh debootstrap=debootstrap newuidmap=uidmap psql=postgresql-client rsync=rsync chromium=chromium npm=npm
 	$(TEST) -timeout 60m -tags full $(TESTFLAGS) ./...
+	@if [ "$$(id -u)" = 0 ]; then $(MAKE) test-gvisor; else echo 'gVisor needs root, so the end-to-end tests did not run on it.'; fi
+
+# Every end-to-end test again, with gVisor as the runtime.
+test-gvisor: $(GRPCURL) test-programs
+	ROUSE_TEST_RUNTIME=gvisor $(TEST) -timeout 60m -tags full $(TESTFLAGS) ./e2e
 
 fuzz:
 	@scripts/fuzz.sh $(FUZZTIME)

@@ -1,9 +1,11 @@
 package process
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"os"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -74,7 +76,7 @@ func (m *Manager) end(c *child, timedOut bool) {
 		return
 	}
 	c.sweep, c.exit.TimedOut = sweepAlways, timedOut
-	m.signalGroup(c, c.farewell())
+	m.dismiss(c)
 	if c.timer != nil {
 		c.timer.Stop()
 	}
@@ -85,12 +87,28 @@ func (m *Manager) end(c *child, timedOut bool) {
 	})
 }
 
-// farewell is the signal that asks a child to end. Interactive shells ignore SIGTERM.
-func (c *child) farewell() syscall.Signal {
-	if c.terminal {
-		return syscall.SIGHUP
+// dismiss asks a child that is not yet reaped to end. The caller holds mu.
+func (m *Manager) dismiss(c *child) {
+	if !c.terminal {
+		m.signalGroup(c, syscall.SIGTERM)
+		return
 	}
-	return syscall.SIGTERM
+	// Interactive shells ignore SIGTERM. Linux passes a shell's end on to the job in its
+	// foreground, and gVisor does not.
+	if group := foregroundGroup(c.pid); group > 1 && group != c.pid {
+		_ = syscall.Kill(-group, syscall.SIGHUP)
+	}
+	m.signalGroup(c, syscall.SIGHUP)
+}
+
+// foregroundGroup is that of a process's terminal, or less than 1.
+func foregroundGroup(pid int) (group int) {
+	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	// It is the sixth field after the name, which may hold anything.
+	if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) > 5 {
+		group, _ = strconv.Atoi(string(fields[5]))
+	}
+	return group
 }
 
 // signalGroup does nothing once the child is reaped, as its PID may be another's. The caller holds mu.

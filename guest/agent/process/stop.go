@@ -29,7 +29,7 @@ func (m *Manager) stopAll(ctx context.Context, request protocol.StopAll) error {
 	asked := map[int]bool{}
 	for _, c := range m.children {
 		if c != main {
-			m.signalGroup(c, c.farewell())
+			m.dismiss(c)
 			asked[c.pid] = true
 		}
 	}
