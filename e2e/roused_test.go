@@ -51,7 +51,7 @@ func TestRousedRefusesABadStartAndLeavesNothing(t *testing.T) {
 	if got := testbed.Capture(s.Program(t.Context(), "roused", "--version")); got.Code != 0 || !strings.HasPrefix(got.Stdout, "roused version ") {
 		t.Errorf("--version gave %+v", got)
 	}
-	if !regexp.MustCompile(`roused is ready.* accelerator=(kvm|emulated) why=\S{3}`).MatchString(s.Log()) {
+	if !regexp.MustCompile(`roused is ready.* accelerator=(kvm|emulated|native) why=\S{3}`).MatchString(s.Log()) {
 		t.Error("the log does not say how guests run")
 	}
 }
@@ -66,7 +66,8 @@ func asOrdinaryUser(t *testing.T) testbed.Options {
 	bin, err := testbed.Bin()
 	dir := t.TempDir()
 	for _, args := range [][]string{
-		{"cp", "-RL", bin, dir + "/bin"}, {"cp", "-R", assets.Dir() + "/.", dir + "/cache"}, {"chmod", "-R", "a+rX", filepath.Dir(dir)},
+		{"cp", "-RL", bin, dir + "/bin"}, {"mkdir", dir + "/cache"}, {"cp", "-R", assets.Kernel(), assets.BusyBox(), dir + "/cache"},
+		{"chmod", "-R", "a+rX", filepath.Dir(dir)},
 	} {
 		err = errors.Join(err, exec.Command(args[0], args[1:]...).Run())
 	}

@@ -29,15 +29,26 @@ func TestAGuestUsesNoMoreThanItsCPUs(t *testing.T) {
 	}
 }
 
-func TestAGuestPastItsMemoryEndsAndKeepsSyncedWrites(t *testing.T) {
+func TestAGuestPastItsMemoryLosesAProcessOrEndsAndKeepsSyncedWrites(t *testing.T) {
 	_, b := running(t)
 	b.Expect("echo kept > /file; sync; awk '/MemTotal/ {print $2}' /proc/meminfo", "131072")
-	_, _, _ = b.Instance.Guest().Run(b.Context(), []string{"sh", "-c", "mount -t tmpfs -o size=2g big /tmp; dd if=/dev/zero of=/tmp/fill bs=1M count=1000"}, 0)
-	if err := b.Ended(); err == nil || !strings.Contains(err.Error(), "out of memory") {
-		t.Errorf("it ended with %v", err)
+	for _, hog := range []string{
+		"mount -t tmpfs -o size=2g big /tmp; dd if=/dev/zero of=/tmp/fill bs=1M count=1000",
+		"dd if=/dev/zero of=/dev/null bs=1000M count=1",
+		`awk 'BEGIN { s = "x"; for (n = 0; n < 30; n++) s = s s }'`,
+	} {
+		code, output, err := b.Instance.Guest().Run(b.Context(), []string{"sh", "-c", hog}, 0)
+		if err == nil && code != 128+9 {
+			t.Errorf("%s exited with %d: %s", hog, code, output)
+		}
+		if err != nil {
+			if err := b.Ended(); err == nil || !strings.Contains(err.Error(), "out of memory") {
+				t.Errorf("%s ended it with %v", hog, err)
+			}
+			b.Start(api.DepthCold)
+		}
+		b.Expect("cat /file", "kept")
 	}
-	b.Start(api.DepthCold)
-	b.Expect("cat /file", "kept")
 }
 
 func TestAGuestThatFillsItsMemoryAndWritesMoreThanThatStillParks(t *testing.T) {

@@ -60,9 +60,10 @@ func (n *nic) send(guest net.Conn) {
 		if err != nil {
 			return
 		}
-		if frame[start]>>4 != 4 {
+		if size < ipSize || frame[start]>>4 != 4 {
 			continue
 		}
+		allowFragments(frame[start:])
 		n.mu.Lock()
 		n.flows.note(frame[start:start+size], true)
 		peer := n.peer
@@ -71,6 +72,17 @@ func (n *nic) send(guest net.Conn) {
 			binary.BigEndian.PutUint32(frame, uint32(ethernetSize+size))
 			_, _ = peer.Write(frame[:start+size])
 		}
+	}
+}
+
+// allowFragments lets the host split a datagram. The sentry forbids that by default and
+// never learns a path's MTU, so its large datagrams would all be lost.
+func allowFragments(packet []byte) {
+	const dontFragment = 0x4000
+	if bits := binary.BigEndian.Uint16(packet[6:]); packet[9] == unix.IPPROTO_UDP && bits&dontFragment != 0 {
+		binary.BigEndian.PutUint16(packet[6:], bits&^dontFragment)
+		sum := uint32(binary.BigEndian.Uint16(packet[10:])) + dontFragment
+		binary.BigEndian.PutUint16(packet[10:], uint16(sum+sum>>16))
 	}
 }
 
