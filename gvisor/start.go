@@ -127,14 +127,23 @@ func (r *Runtime) spawn(ctx context.Context, f driver.Folder, machine controller
 }
 
 func (r *Runtime) startKeeper(f driver.Folder, spec keeper.Spec) (*process.Process, error) {
-	lock, lockErr := os.OpenFile(f.Path(lockFile), os.O_WRONLY|os.O_CREATE, 0o600)
+	lock, err := os.OpenFile(f.Path(lockFile), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
 	defer lock.Close()
-	control, controlErr := unixsock.ListenFile(f.Path(controlSocket))
+	control, err := unixsock.ListenFile(f.Path(controlSocket))
+	if err != nil {
+		return nil, err
+	}
 	defer control.Close()
-	nic, nicErr := unixsock.ListenFile(f.Path(nicSocket))
+	nic, err := unixsock.ListenFile(f.Path(nicSocket))
+	if err != nil {
+		return nil, err
+	}
 	defer nic.Close()
 	cmd, err := keeper.Command(spec, keeper.Files{Lock: lock, Control: control, NIC: nic, Program: r.keeper})
-	if err := errors.Join(lockErr, controlErr, nicErr, err); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	return process.Start(cmd)
