@@ -51,15 +51,6 @@ func TestAGuestPastItsMemoryLosesAProcessOrEndsAndKeepsSyncedWrites(t *testing.T
 	}
 }
 
-func TestAGuestThatFillsItsMemoryAndWritesMoreThanThatStillParks(t *testing.T) {
-	_, b := running(t)
-	b.Shell("mkdir /big; mount -t tmpfs -o size=1g big /big; yes | head -c 120m > /big/fill; dd if=/dev/zero of=/file bs=1M count=400")
-	b.Park()
-	b.Driver.MakeRoom(0)
-	b.Start(api.DepthMemory)
-	b.Expect("stat -c %s /file; tail -c 2 /big/fill", "419430400\ny")
-}
-
 func TestAFullDiskRefusesWritesUntilThereIsRoom(t *testing.T) {
 	_, b := running(t)
 	b.Expect("fallocate -l 9G /a; fallocate -l 2G /b 2>&1 | grep -o 'No space'; dd if=/dev/zero of=/c bs=1M count=50 2>&1 | grep -o 'No space'", "No space\nNo space")

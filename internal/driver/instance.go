@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -74,11 +75,15 @@ func (i *instance) watch(e *epoch) {
 		if e.leaving.Load() {
 			return
 		}
-		// A VM that dies closes the channel just before it is seen to be gone.
+		// A VM that dies closes the channel before it is seen to be gone, and may yet have a disk to write out.
+		wait := time.Second
+		if errors.Is(e.host.Err(), io.EOF) {
+			wait = StepTime
+		}
 		select {
 		case <-i.vm.Exited():
 			cause = i.vm.Cause()
-		case <-time.After(time.Second):
+		case <-time.After(wait):
 			cause = fmt.Errorf("the guest broke its channel: %w", e.host.Err())
 		}
 	}
