@@ -54,7 +54,7 @@ func (c *Client) Policy(ctx context.Context) (Policy, error) {
 	return call[Policy](ctx, c, get("/v1/policy", nil))
 }
 
-// SetPolicy replaces the workspace policy.
+// SetPolicy replaces the workspace's ceilings, and changes the gates that are named.
 func (c *Client) SetPolicy(ctx context.Context, policy Policy) (Policy, error) {
 	return callWith[Policy](ctx, c, put("/v1/policy"), policy)
 }

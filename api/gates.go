@@ -18,7 +18,7 @@ const (
 // AllGates lists every gate.
 func AllGates() []Gate { return []Gate{GatePorts, GatePreview, GateEgressDomains} }
 
-// Gates turns features off. One that is left out is on.
+// Gates turns features off. All are on at first, and a change keeps those that it leaves out.
 type Gates struct {
 	Ports         *bool `json:"ports,omitempty" doc:"Port-forward, SSH and published TCP ports."`
 	Preview       *bool `json:"preview,omitempty" doc:"Ports' URLs, their custom domains, and links to them."`

@@ -46,7 +46,7 @@ type Ceilings struct {
 // Policy is the workspace policy.
 type Policy struct {
 	Ceilings
-	Gates Gates `json:"gates,omitzero" doc:"Features to turn off."`
+	Gates Gates `json:"gates,omitzero" doc:"Features to turn off or on. A gate that is left out stays as it is."`
 }
 
 // Template is a named set of settings for new sandboxes.

@@ -34,13 +34,20 @@ func (c *Controller) RemoveTemplate(ctx context.Context, name string) error {
 	})
 }
 
-// Policy reads the workspace policy.
-func (c *Controller) Policy(context.Context) (api.Policy, error) { return c.templates.Policy() }
+// Policy reads the workspace policy. It names every gate, so that setting it again restores them all.
+func (c *Controller) Policy(context.Context) (api.Policy, error) {
+	policy, err := c.templates.Policy()
+	policy.Gates = policy.Gates.Overlay(api.Gates{})
+	return policy, err
+}
 
-// SetPolicy replaces the workspace policy. Its ceilings hold for what is asked for
-// from now on, and its gates also for the streams that are open.
+// SetPolicy replaces the ceilings, and changes the gates that are named: one that was
+// turned off must not come back on by being left out. The ceilings hold for what is
+// asked for from now on, and the gates also for the streams that are open.
 func (c *Controller) SetPolicy(ctx context.Context, policy api.Policy) (api.Policy, error) {
-	return c.changePolicy(ctx, func(api.Policy) api.Policy { return policy })
+	return c.changePolicy(ctx, func(old api.Policy) api.Policy {
+		return api.Policy{Ceilings: policy.Ceilings, Gates: old.Gates.Overlay(policy.Gates)}
+	})
 }
 
 // SetGates changes the gates that are named, and returns them all.

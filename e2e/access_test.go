@@ -261,6 +261,8 @@ func TestAccessLinksOutlastARestartAndGoWithTheirSandbox(t *testing.T) {
 	stream := r.echoing(link.URL, "Rouse-Token: "+h.Secret)
 	r.sees(`^Gate preview: +off`, "policy set", r.file("gates:\r\n  Preview: false\r\n"))
 	r.wantClosed(stream)
+	r.sees(`^Max CPUs: +4.*^Gate preview: +off`, "policy set", r.file("max_cpus: 4"))
+	r.wantRefusal(r.fetch(link.URL), api.CodeFeatureOff, "rouse port-forward")
 	r.Run("capability", "enable", "preview")
 
 	r.Run("rm", "shop")

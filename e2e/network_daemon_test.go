@@ -122,7 +122,7 @@ func egressGateCloses(w *world) {
 	u.fails(api.CodeFeatureOff, "egress_domains", "network set", g.id, "names.yaml")
 	u.fails(api.CodeFeatureOff, "egress_domains", "new --network-policy names.yaml")
 
-	u.pipes("{}", "policy set -")
+	u.pipes("gates: {egress_domains: true}", "policy set -")
 	g.gets("served", getOnce(web.at, name))
 }
 

@@ -67,8 +67,10 @@ func TestSSHAllowsOnlyWhatItsTokenDoes(t *testing.T) {
 
 func TestThePortsGateStopsTunnelsAndThePreviewGateDoesNot(t *testing.T) {
 	r := ownTunnels(t)
+	// setGate leaves that one off, and no other.
 	setGate := func(gate api.Gate) {
-		_, err := r.Client.SetPolicy(t.Context(), api.Policy{Gates: api.Gates{}.With(gate, false)})
+		allOn := api.Gates{}.Overlay(api.Gates{})
+		_, err := r.Client.SetGates(t.Context(), allOn.With(gate, false))
 		r.Check(err)
 	}
 	setGate(api.GatePreview)

@@ -29,7 +29,7 @@ func (s *server) registerWorkspace() {
 		func(ctx context.Context, _ *struct{}) (*reply[api.Policy], error) {
 			return answer(s.controller.Policy(ctx))
 		})
-	huma.Register(s.api, route(http.MethodPut, "/v1/policy", tag, "setPolicy", "Replace the workspace policy"),
+	huma.Register(s.api, route(http.MethodPut, "/v1/policy", tag, "setPolicy", "Replace the workspace's ceilings, and set the named gates"),
 		func(ctx context.Context, in *struct{ Body api.Policy }) (*reply[api.Policy], error) {
 			return answer(s.controller.SetPolicy(ctx, in.Body))
 		})

@@ -31,10 +31,10 @@ func (a *app) policyGetCommand() *cobra.Command {
 func (a *app) policySetCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "set FILE",
-		Short: "Replace the workspace policy from a YAML or JSON file",
-		Long: `Replace the workspace policy from a YAML or JSON file, or from standard input if
-FILE is -. Its keys are max_cpus, max_memory, max_idle_ttl, max_ttl and gates. A
-ceiling that is left out caps nothing, and a gate that is left out is on.`,
+		Short: "Replace the ceilings, and set gates, from a YAML or JSON file",
+		Long: `Set the workspace policy from a YAML or JSON file, or from standard input if FILE
+is -. Its keys are max_cpus, max_memory, max_idle_ttl, max_ttl and gates. A ceiling
+that is left out caps nothing, and a gate that is left out stays as it is.`,
 		Example: `  echo '{max_memory: 2GiB, max_ttl: 7d, gates: {preview: false}}' | rouse policy set -
   echo '{}' | rouse policy set -`,
 		Args:              cobra.ExactArgs(1),
