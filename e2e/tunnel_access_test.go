@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"errors"
+	"io"
 	"net/http"
 	"os"
 	"strings"
@@ -63,6 +64,21 @@ func TestSSHAllowsOnlyWhatItsTokenDoes(t *testing.T) {
 	}
 	u.wantFailure("limited to port 8080", "ssh", "-W", "localhost:9000", host)
 	u.wantFailure("needs the files capability", "scp", "note", host+":")
+}
+
+func TestNoRawConnectionTakesTheRoutersCookieToAGuest(t *testing.T) {
+	r := sharedTunnels(t)
+	address, request := testbed.FreeAddress(), tunnelBox()
+	request.Ports = []api.Port{{Port: testbed.AppPort, Publish: address}}
+	sb := r.Create(request).ID
+	const get = "GET /count HTTP/1.1\r\nHost: 8080-another.localhost:15432\r\nCookie: rouse_session=theirs\r\n\r\n"
+
+	published, forwarded := r.connect(address), r.dial(r.Client, sb, testbed.AppPort)
+	_, err := io.WriteString(io.MultiWriter(published, forwarded), get)
+	r.Check(err)
+	r.wantReset(published)
+	r.wantCut(forwarded, "Rouse's cookie")
+	wantText(t, r.askOnce(address, "/count"), "1")
 }
 
 func TestThePortsGateStopsTunnelsAndThePreviewGateDoesNot(t *testing.T) {

@@ -141,7 +141,7 @@ func TestOnlyTheSandboxsOwnPagesAndTheUserCanUseItsCookie(t *testing.T) {
 		{"a typed address", "GET", "Sec-Fetch-Site: none", true},
 		{"its own form, with no referrer", "POST", "Sec-Fetch-Site: same-origin\nOrigin: null", true},
 		{"its own WebSocket", "GET", "Origin: http://" + privateHost, true},
-		{"a fetch from its other port", "POST", sameSite + "empty\nOrigin: http://80-id1.test:8080", true},
+		{"a fetch from its other port", "POST", sameSite + "empty\nOrigin: http://80-id1.test", true},
 		{"an image on its other port", "GET", sameSite + "image\nReferer: http://" + publicHost + "/", true},
 		{"a sibling's link", "GET", sameSite + "document\nReferer: " + sibling, true},
 		{"a sibling's link on plain HTTP", "GET", asBrowser + "\nReferer: " + sibling, true},
@@ -149,6 +149,7 @@ func TestOnlyTheSandboxsOwnPagesAndTheUserCanUseItsCookie(t *testing.T) {
 		{"a program", "POST", "A: b", true},
 
 		{"a sibling's WebSocket", "GET", "Origin: " + sibling, false},
+		{"a WebSocket from its name at another TCP port", "GET", "Origin: http://" + publicHost + ":15432", false},
 		{"a sandboxed frame's WebSocket", "GET", "Origin: null", false},
 		{"a sibling's fetch", "GET", sameSite + "empty\nOrigin: " + sibling, false},
 		{"a sibling's form", "POST", sameSite + "document\nOrigin: " + sibling, false},

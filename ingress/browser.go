@@ -70,6 +70,10 @@ func (h *Handler) sandboxOfPage(r *http.Request, address string) string {
 	if _, _, ours := h.domain.split(page.Host); !ours && api.CodeOf(err) == api.CodeNotFound {
 		return notASandbox
 	}
+	// At another TCP port the name can lead anywhere, such as to a sibling's published port.
+	if _, port, _ := strings.Cut(r.Host, ":"); port != page.Port() {
+		return ""
+	}
 	return t.ID
 }
 

@@ -40,6 +40,8 @@ type Backend interface {
 type Config struct {
 	Backend Backend
 	Keys    grant.Authenticator
+	// NewGuard gives each connection its guard.
+	NewGuard func() *ingress.CookieGuard
 	// PortWait replaces ingress.DefaultPortWait.
 	PortWait time.Duration
 	// Metrics and Logger may be nil.
@@ -51,6 +53,7 @@ type Config struct {
 type Service struct {
 	backend  Backend
 	keys     grant.Authenticator
+	newGuard func() *ingress.CookieGuard
 	portWait time.Duration
 	log      *slog.Logger
 	outcomes *prometheus.CounterVec
@@ -65,7 +68,7 @@ type Service struct {
 func New(config Config) *Service {
 	metrics := promauto.With(config.Metrics)
 	return &Service{
-		backend: config.Backend, keys: config.Keys, bySandbox: map[string]int{},
+		backend: config.Backend, keys: config.Keys, newGuard: config.NewGuard, bySandbox: map[string]int{},
 		portWait: cmp.Or(config.PortWait, ingress.DefaultPortWait),
 		log:      cmp.Or(config.Logger, slog.Default()),
 		outcomes: metrics.NewCounterVec(prometheus.CounterOpts{
@@ -145,6 +148,7 @@ var errStopped = errors.New("the sandbox was parked or stopped")
 // inner is a connection to a guest's port. It holds a lease and a place until it ends.
 type inner struct {
 	*guest.Stream
+	guard   *ingress.CookieGuard
 	lease   ingress.Lease
 	release func()
 }
@@ -159,7 +163,7 @@ func (s *Service) connect(ctx context.Context, id string, port uint16, wake bool
 		release()
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
-	return &inner{stream, lease, sync.OnceFunc(func() { lease.Release(); release() })}, nil
+	return &inner{stream, s.newGuard(), lease, sync.OnceFunc(func() { lease.Release(); release() })}, nil
 }
 
 func (c *inner) Read(p []byte) (int, error) {
@@ -168,6 +172,13 @@ func (c *inner) Read(p []byte) (int, error) {
 		err = errStopped
 	}
 	return n, err
+}
+
+func (c *inner) Write(p []byte) (int, error) {
+	if err := c.guard.Check(p); err != nil {
+		return 0, err
+	}
+	return c.Stream.Write(p)
 }
 
 func (c *inner) Close() error {

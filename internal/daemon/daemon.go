@@ -120,7 +120,8 @@ func (d *daemon) serve(ctx context.Context, control *controller.Controller, apiL
 		PortWait: time.Duration(d.PortWait), AnswerWait: time.Duration(d.AnswerWait), Metrics: d.registry, Logger: d.log,
 	})
 	tunnels := tunnel.New(tunnel.Config{
-		Backend: localBackend{control}, Keys: control.Keys(), PortWait: time.Duration(d.PortWait), Metrics: d.registry, Logger: d.log,
+		Backend: localBackend{control}, Keys: control.Keys(), NewGuard: router.NewCookieGuard,
+		PortWait: time.Duration(d.PortWait), Metrics: d.registry, Logger: d.log,
 	})
 	restAPI := rest.New(rest.Config{
 		Controller: control, Keys: control.Keys(), Tunnels: tunnels.Serve, Metrics: d.registry, Version: version.String(), Logger: d.log,
