@@ -2,6 +2,7 @@ package ingress
 
 import (
 	"cmp"
+	"crypto/tls"
 	"net/http"
 	"strings"
 	"time"
@@ -16,6 +17,11 @@ const longestCookie = 400 * 24 * time.Hour
 // authorise finds the caller's grant, from memory. A public port needs none, but a
 // stream that has one outlives the port's becoming private.
 func (h *Handler) authorise(v *visit, r *http.Request) error {
+	if h.httpsOnly && r.TLS == nil {
+		// Or a proxy that is not trusted would get browsers a cookie that they also send in the clear.
+		secured := *r
+		secured.TLS, r = &tls.ConnectionState{}, &secured
+	}
 	var ticketErr, err error
 	if _, ticket, found := cutTicket(r.RequestURI); found {
 		v.hasTicket = true

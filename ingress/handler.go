@@ -37,6 +37,8 @@ type Config struct {
 	Backend Backend
 	Domain  Domain
 	Keys    Keys
+	// HTTPSOnly says that callers use HTTPS, even if a proxy in front does not say so.
+	HTTPSOnly bool
 	// PortWait and AnswerWait replace DefaultPortWait and DefaultAnswerWait.
 	PortWait, AnswerWait time.Duration
 	// Metrics and Logger may be nil.
@@ -49,6 +51,7 @@ type Handler struct {
 	backend   Backend
 	domain    Domain
 	keys      Keys
+	httpsOnly bool
 	pools     *pools
 	readiness readiness
 	outcomes  outcomes
@@ -58,7 +61,7 @@ type Handler struct {
 // New returns a router. What it keeps for a guest goes when that guest's channel ends.
 func New(config Config) *Handler {
 	return &Handler{
-		backend: config.Backend, domain: config.Domain, keys: config.Keys,
+		backend: config.Backend, domain: config.Domain, keys: config.Keys, httpsOnly: config.HTTPSOnly,
 		pools:     newPools(cmp.Or(config.PortWait, DefaultPortWait), cmp.Or(config.AnswerWait, DefaultAnswerWait)),
 		readiness: readiness{limit: cmp.Or(config.PortWait, DefaultPortWait), probes: map[probeKey]*probe{}},
 		outcomes:  newOutcomes(config.Metrics),

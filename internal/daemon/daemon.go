@@ -116,7 +116,7 @@ func Run(ctx context.Context, options Options, log *slog.Logger) (err error) {
 // serve opens the doors to a controller, and shuts it down when ctx ends.
 func (d *daemon) serve(ctx context.Context, control *controller.Controller, apiListener net.Listener) error {
 	router := ingress.New(ingress.Config{
-		Backend: localBackend{control}, Domain: d.site.domain, Keys: control.Keys(),
+		Backend: localBackend{control}, Domain: d.site.domain, Keys: control.Keys(), HTTPSOnly: d.PublicURL != "" && d.site.public.Scheme == "https",
 		PortWait: time.Duration(d.PortWait), AnswerWait: time.Duration(d.AnswerWait), Metrics: d.registry, Logger: d.log,
 	})
 	tunnels := tunnel.New(tunnel.Config{
