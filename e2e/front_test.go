@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -10,6 +12,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/coder/websocket"
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/internal/datadir"
@@ -89,6 +93,31 @@ func TestCredentialsPassTheModuleAndStayOutOfItsLog(t *testing.T) {
 	for _, secret := range []string{e.Token, strings.TrimSpace(string(relayToken)), ticket, cookie} {
 		if strings.Contains(caddy.Log(), secret) {
 			t.Errorf("the log has %q", secret)
+		}
+	}
+}
+
+func TestARevocationEndsStreamsThroughTheModule(t *testing.T) {
+	t.Parallel()
+	e, _ := exampleCaddy(t, testbed.Shared(t))
+	box := e.Create(e.Streams())
+	_, err := e.Client.Update(t.Context(), box.ID, api.UpdateRequest{OpenPorts: []api.Port{{Port: testbed.StreamsPort}}})
+	e.Check(err)
+	token, err := e.Client.CreateToken(t.Context(), api.TokenRequest{Sandbox: box.ID, Capabilities: []api.Capability{api.CapabilityPorts}})
+	e.Check(err)
+	events := e.open(e.client(2), e.url(box.ID, testbed.StreamsPort, "/events"), nil, "Rouse-Token", token.Secret)
+	//nolint:bodyclose // Dial owns the body.
+	socket, _, err := websocket.Dial(e.bounded(), e.url(box.ID, testbed.StreamsPort, "/socket"),
+		&websocket.DialOptions{HTTPClient: e.client(1), HTTPHeader: http.Header{"Rouse-Token": {token.Secret}}})
+	e.Check(err)
+	t.Cleanup(func() { _ = socket.CloseNow() })
+
+	e.Check(e.Client.RevokeToken(t.Context(), token.ID))
+	_, eventsErr := io.ReadAll(events.Body)
+	_, _, socketErr := socket.Read(e.bounded())
+	for _, err := range []error{eventsErr, socketErr} {
+		if err == nil || errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("a stream ended with %v", err)
 		}
 	}
 }
@@ -186,6 +215,28 @@ func (e entrance) checkTunnel(ref string) {
 	}
 }
 
+// checkSecureCookie makes the app's port private for a while, and opens it with a link.
+func (e entrance) checkSecureCookie(ref string) {
+	e.t.Helper()
+	setAppPort(e.t, e.T, ref, api.Port{})
+	defer setAppPort(e.t, e.T, ref, api.Port{Public: true})
+	link, err := e.Client.Link(e.t.Context(), ref, testbed.AppPort, api.LinkRequest{})
+	e.Check(err)
+	_, query, _ := strings.Cut(link.URL, "?")
+	url := e.url(ref, testbed.AppPort, "/echo")
+	got := e.reply(url+"?"+query, "Accept", "text/html")
+	cookie, err := http.ParseSetCookie(got.Header.Get("Set-Cookie"))
+	if err != nil || cookie.Name != "__Host-rouse_session" || !cookie.Secure || got.Header.Get("Location") != "/echo" {
+		e.t.Fatalf("the link gave %+v", got)
+	}
+	pair, page := cookie.Name+"="+cookie.Value, e.host(ref, testbed.AppPort)
+	if got := e.reply(url, "Cookie", pair, "Origin", "https://"+page); got.Status != http.StatusOK || strings.Contains(got.Body, cookie.Value) {
+		e.t.Errorf("the cookie gave %+v", got)
+	}
+	wantRouterProblem(e.t, e.reply(url, "Cookie", pair, "Origin", "http://"+page), http.StatusForbidden, api.CodeForbidden, "")
+	wantRouterProblem(e.t, e.reply(url, "Cookie", "rouse_session="+cookie.Value), http.StatusUnauthorized, api.CodeUnauthorized, "")
+}
+
 func TestTheRecipesForAProxyInFrontWork(t *testing.T) {
 	t.Parallel()
 	s := testbed.New(t, "--public-url", "https://box.test", "--trusted-proxies", "10.0.0.0/8,127.0.0.1")
@@ -202,20 +253,39 @@ func TestTheRecipesForAProxyInFrontWork(t *testing.T) {
 	t.Run("none", func(t *testing.T) {
 		e := entrance{T: s.For(t), t: t, address: s.Listen, domain: "box.test"}
 		e.checkRequest(box.ID, e.client(1), 1)
+		e.checkSecureCookie(box.ID)
+	})
+	startCaddy := func(e entrance, roused string) *testbed.Proxy {
+		sites := fmt.Sprintf("*.box.test:%d, localhost:%[1]d", tcpPort(e.address))
+		return e.Keep(testbed.StartCaddy(e.t.Context(), e.address, recipe(e.t, "caddyfile",
+			"\tlog {", "default_bind 127.0.0.1\nauto_https off\nlog {", "*.sandboxes.example.com", sites, "/etc/rouse", dir, "127.0.0.1:8080", roused)))
+	}
+	startNginx := func(e entrance, roused string) *testbed.Proxy {
+		needs.Programs(e.t, "nginx")
+		return e.Keep(testbed.StartNginx(e.t.Context(), e.address,
+			recipe(e.t, "nginx", "sandboxes.example.com", "box.test", "443", e.address, "/etc/rouse", dir, "127.0.0.1:8080", roused)))
+	}
+	t.Run("their logs while roused is away", func(t *testing.T) {
+		for _, start := range []func(entrance, string) *testbed.Proxy{startCaddy, startNginx} {
+			e := behind(t)
+			proxy, url := start(e, testbed.FreeAddress()), e.url(box.ID, testbed.AppPort, "/?rouse_ticket=hunter2")
+			// Each logs a failure before it answers.
+			if got := e.reply(url, "Rouse-Token", "hunter2", "Referer", url); got.Status != http.StatusBadGateway || strings.Contains(proxy.Log(), "hunter2") {
+				t.Errorf("after a %d, a credential is in the log", got.Status)
+			}
+		}
 	})
 	t.Run("Caddy", func(t *testing.T) {
 		e := behind(t)
-		sites := fmt.Sprintf("*.box.test:%d, localhost:%[1]d", tcpPort(e.address))
-		e.Keep(testbed.StartCaddy(t.Context(), e.address, "{\n default_bind 127.0.0.1\n auto_https off\n}\n"+
-			recipe(t, "caddyfile", "*.sandboxes.example.com", sites, "/etc/rouse", dir, "127.0.0.1:8080", s.Listen)))
+		startCaddy(e, s.Listen)
 		e.checkProtocols(box.ID, 1, 2)
 		e.checkTunnel(box.ID)
+		e.checkSecureCookie(box.ID)
 	})
 	t.Run("nginx", func(t *testing.T) {
-		needs.Programs(t, "nginx")
 		e := behind(t)
-		e.Keep(testbed.StartNginx(t.Context(), e.address,
-			recipe(t, "nginx", "sandboxes.example.com", "box.test", "443", e.address, "/etc/rouse", dir, "127.0.0.1:8080", s.Listen)))
+		startNginx(e, s.Listen)
+		e.checkSecureCookie(box.ID)
 		// Over HTTP/2, nginx holds a stream's head until its first event.
 		e.checkProtocols(box.ID, 1)
 		e.checkRequest(box.ID, e.client(2), 2)

@@ -71,6 +71,7 @@ func TestTheInternalCAServesEveryProtocolAndTheAPI(t *testing.T) {
 	e.checkProtocols(box.ID, 1, 2, 3)
 	e.checkDuplex(box.ID, 3, 3<<20)
 	e.checkTunnel(box.ID)
+	e.checkSecureCookie(box.ID)
 	e.checkCustomDomain(box.ID, "app.customer.test")
 	if got := e.reply(box.Ports[0].URL).Header.Get("Alt-Svc"); !strings.Contains(got, "h3=") {
 		t.Errorf("HTTP/3 is offered as %q", got)
@@ -131,6 +132,7 @@ func TestTheInternalCAServesEveryProtocolAndTheAPI(t *testing.T) {
 		}`, tcpPort(e.address), filepath.Join(e.Data, datadir.RelayTokenFile), e.rootFile, storage, tcpPort(front.address))))
 		front.checkProtocols(box.ID, 3)
 		front.checkTunnel(box.ID)
+		front.checkSecureCookie(box.ID)
 		front.checkCustomDomain(box.ID, "relayed.customer.test")
 	})
 }
