@@ -33,14 +33,13 @@ func switchProtocols(w http.ResponseWriter, r *request, response *http.Response,
 	ended := make(chan error, 2)
 	go func() { ended <- relay(c.stream, buffered.Reader) }()
 	go func() { ended <- relay(client, c.reader) }()
-	var deadline time.Time
-	switch {
-	case <-ended != nil:
+	// A tunnel that is relayed is not held to this: its half-close is a message.
+	limit := halfOpenLimit
+	if <-ended != nil {
 		// A write to the app fails once it has closed, but its last words may be unread.
-		deadline = time.Now().Add(uploadGrace)
-	case !r.relayed: // or the node has its own limit, and none for a tunnel
-		deadline = time.Now().Add(halfOpenLimit)
+		limit = uploadGrace
 	}
+	deadline := time.Now().Add(limit)
 	_ = client.SetDeadline(deadline)
 	_ = c.stream.SetDeadline(deadline)
 	<-ended //nolint:errcheck // However it ends, the app has answered.

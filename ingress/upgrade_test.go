@@ -5,7 +5,10 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 // upgraded returns a connection to an app that greets, sends back what it gets, and
@@ -48,4 +51,33 @@ func TestAnUpgradeEndsWithItsGuest(t *testing.T) {
 	if rest, err := io.ReadAll(client.reader); err != nil || len(rest) > 0 {
 		t.Errorf("got %q, %v", rest, err)
 	}
+}
+
+// unheeded is a connection whose peer ignores a half-close.
+type unheeded struct {
+	*httptest.ResponseRecorder
+	net.Conn
+}
+
+func (u unheeded) Write(p []byte) (int, error) { return u.Conn.Write(p) }
+func (unheeded) CloseWrite() error             { return nil }
+func (unheeded) Idle() bool                    { return true }
+
+func (u unheeded) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	return u, bufio.NewReadWriter(bufio.NewReader(u), nil), nil
+}
+
+func TestARelayLetsGoOfASilentClientOnceTheNodeHasClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, _ := net.Pipe()
+		toNode, node := net.Pipe()
+		check(t, node.Close())
+		link := newConn(unheeded{Conn: toNode})
+		link.budget = 1
+		began, response := time.Now(), &http.Response{Header: http.Header{"Upgrade": {"raw"}}}
+		check(t, switchProtocols(unheeded{httptest.NewRecorder(), client}, &request{upgrade: "raw", relayed: true}, response, link))
+		if took := time.Since(began); took != halfOpenLimit {
+			t.Errorf("it ended after %s", took)
+		}
+	})
 }
