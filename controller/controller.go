@@ -58,6 +58,8 @@ type Config struct {
 	PortURL  func(ref string, port uint16) string
 	// Domain is the name under which PortURL puts ports.
 	Domain string
+	// APIHost, if not empty, is the API's name beside the ports, which no port can have.
+	APIHost string
 	// AdminToken may do everything. If it is empty, nothing may.
 	AdminToken string
 	Version    string

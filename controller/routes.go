@@ -95,6 +95,9 @@ func (c *Controller) checkPorts(id string, before, after []api.Port) error {
 			if strings.HasSuffix("."+domain, "."+c.config.Domain) {
 				return api.Invalid("domains", "%s is within %s, where names follow from sandboxes' names: use a name outside it", domain, c.config.Domain)
 			}
+			if domain == c.config.APIHost {
+				return api.Invalid("domains", "%s is the API's own name (--api-host): use another", domain)
+			}
 		}
 		if err := c.checkUnclaimed(id, port); err != nil {
 			return err

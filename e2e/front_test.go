@@ -239,7 +239,8 @@ func (e entrance) checkSecureCookie(ref string) {
 
 func TestTheRecipesForAProxyInFrontWork(t *testing.T) {
 	t.Parallel()
-	s := testbed.New(t, "--public-url", "https://box.test", "--trusted-proxies", "10.0.0.0/8,127.0.0.1")
+	s := testbed.New(t, "--public-url", "https://box.test", "--trusted-proxies", "10.0.0.0/8,127.0.0.1", "--api-host", "api.other.test")
+	cliUser{s, t}.fails(api.CodeInvalid, "--api-host", "new --port 80:domain=API.other.test")
 	box, dir := s.Create(s.Streams()), t.TempDir()
 	if want := "https://8080-" + box.ID + ".box.test"; box.Ports[0].URL != want {
 		t.Errorf("the URL is %s, and not %s", box.Ports[0].URL, want)
