@@ -179,6 +179,15 @@ func TestAccessASiblingsPageCannotUseTheBrowsersCookie(t *testing.T) {
 				map[bool]string{true: "opaque", false: "blocked"}[strings.HasSuffix(domain, "localhost")])
 			b.eval(fmt.Sprintf("location.href = %q", private+"/count"))
 			b.Eventually("a link leads there", func() bool { return b.eval("location.origin + document.body.innerText") == private+"2" })
+
+			// The browser sends the cookie to any TCP port of that host name.
+			published := testbed.FreeAddress()
+			r.Run("ports", "open", "sibling", "8080:publish="+published)
+			if b.try(chromedp.Navigate(strings.TrimSuffix(private, portOf(r.Listen))+portOf(published)+"/count")) == nil {
+				t.Error("a sibling's published port answered a request with the cookie")
+			}
+			b.open("http://" + published + "/count")
+			b.want("document.body.innerText", "1")
 		})
 	}
 }
