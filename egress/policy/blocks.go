@@ -33,6 +33,8 @@ var reserved = []addressRange{
 	{netip.MustParsePrefix("198.51.100.0/24"), "documentation"},
 	{netip.MustParsePrefix("203.0.113.0/24"), "documentation"},
 	{netip.MustParsePrefix("240.0.0.0/4"), "reserved"},
+	// Not in the registry: on Azure it leads to the platform's agent, which serves the host's secrets.
+	{netip.MustParsePrefix("168.63.129.16/32"), "cloud platform"},
 	// The only block that is wider than each of these and has no public part.
 	{netip.MustParsePrefix("224.0.0.0/3"), "multicast and reserved"},
 }

@@ -73,6 +73,7 @@ func TestVerdictsNameTheRuleThatDecided(t *testing.T) {
 		{none, "dns", "example.com", "", 0, "deny name_not_listed"},
 		{open, "udp", "", "169.254.169.254", 80, "deny refused_range 169.254.0.0/16"},
 		{open, "tcp", "", "203.0.113.1", 80, "deny refused_range 203.0.113.0/24"},
+		{open, "tcp", "", "168.63.129.16", 80, "deny refused_range 168.63.129.16/32"},
 		{open, "tcp", "", "44.0.0.9", 22, "deny host_address"},
 		{open, "tcp", "", "10.88.0.3", 22, "deny address_not_listed"},
 		{open, "tcp", "", "::ffff:44.1.1.1", 22, "deny protocol"},
