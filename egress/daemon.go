@@ -38,6 +38,8 @@ type daemon struct {
 	resolver *resolver.Resolver
 	host     *hostAddresses
 	session  atomic.Pointer[session]
+	// changing is held by a call that changes sandboxes or the session.
+	changing sync.Mutex
 
 	verdicts               tally
 	traffic                nic.Counters

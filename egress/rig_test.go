@@ -45,6 +45,7 @@ type rig struct {
 	t      *testing.T
 	host   *netns.Host
 	config egress.Config
+	socket string
 	client *control.Client
 	stop   func()
 	guests []*guest
@@ -81,8 +82,8 @@ func newRig(t *testing.T, adjust ...func(*egress.Limits)) *rig {
 }
 
 func (r *rig) start() {
-	path := filepath.Join(r.t.TempDir(), "control")
-	file := try(unixsock.ListenFile(path))(r.t)
+	r.socket = filepath.Join(r.t.TempDir(), "control")
+	file := try(unixsock.ListenFile(r.socket))(r.t)
 	defer file.Close()
 	listener := try(net.FileListener(file))(r.t)
 	ctx, cancel := context.WithCancel(context.Background())
@@ -94,7 +95,7 @@ func (r *rig) start() {
 			r.t.Error(err)
 		}
 	})
-	r.client = try(control.Dial(ctx, path, r.hold))(r.t)
+	r.client = try(control.Dial(ctx, r.socket, r.hold))(r.t)
 }
 
 func (r *rig) hold(_ context.Context, id string) (func(), error) {

@@ -17,9 +17,10 @@ var errNoSession = errors.New("roused is not connected")
 
 // session serves one control.Client, whose methods describe the exported ones here.
 type session struct {
-	d   *daemon
-	ctx context.Context
-	end context.CancelFunc
+	d    *daemon
+	conn net.Conn
+	ctx  context.Context
+	end  context.CancelFunc
 
 	mu      sync.Mutex
 	asks    []control.Ask
@@ -43,7 +44,7 @@ func (c watchedConn) Read(p []byte) (int, error) {
 }
 
 func (d *daemon) serveSession(ctx context.Context, conn net.Conn) {
-	s := &session{d: d, asked: make(chan struct{}, 1), waiting: map[uint64]chan<- control.Grant{}}
+	s := &session{d: d, conn: conn, asked: make(chan struct{}, 1), waiting: map[uint64]chan<- control.Grant{}}
 	s.ctx, s.end = context.WithCancel(ctx)
 	defer s.end()
 	context.AfterFunc(s.ctx, func() { conn.Close() })
@@ -58,14 +59,32 @@ func (s *session) Hello(version int, _ *control.None) error {
 	if version != control.Version {
 		return fmt.Errorf("rouse-egress speaks version %d of the control protocol, and roused version %d; install both from one release", control.Version, version)
 	}
-	if old := s.d.session.Swap(s); old != nil && old != s {
-		old.end()
-	}
-	return nil
+	return s.change(func() error {
+		if old := s.d.session.Swap(s); old != nil && old != s {
+			old.end()
+		}
+		return nil
+	})
 }
 
-// Replace goes on past a sandbox that it must refuse, which is left with no network.
+// change keeps a call that roused has given up on from undoing what a later session says.
+func (s *session) change(do func() error) error {
+	s.d.changing.Lock()
+	defer s.d.changing.Unlock()
+	if s.ctx.Err() != nil {
+		// An answer would be taken for a refusal.
+		s.conn.Close()
+		return errNoSession
+	}
+	return do()
+}
+
 func (s *session) Replace(all []control.Sandbox, _ *control.None) error {
+	return s.change(func() error { return s.replace(all) })
+}
+
+// replace goes on past a sandbox that it must refuse, which is left with no network.
+func (s *session) replace(all []control.Sandbox) error {
 	wanted := map[string]control.Sandbox{}
 	for _, given := range all {
 		wanted[given.ID] = given
@@ -86,7 +105,7 @@ func (s *session) Replace(all []control.Sandbox, _ *control.None) error {
 		if given.NIC == "" {
 			continue
 		}
-		if err := s.Attach(control.Attachment{ID: given.ID, NIC: given.NIC}, nil); err != nil {
+		if err := s.attach(given.ID, given.NIC); err != nil {
 			s.d.Log.Debug("could not attach a NIC", "sandbox", given.ID, "error", err)
 		}
 	}
@@ -94,32 +113,42 @@ func (s *session) Replace(all []control.Sandbox, _ *control.None) error {
 }
 
 func (s *session) Put(given control.Sandbox, _ *control.None) error {
-	sandbox, err := s.d.put(given)
-	if err != nil || given.NIC == "" {
-		return err
-	}
-	return sandbox.attach(s.ctx, given.NIC)
+	return s.change(func() error {
+		sandbox, err := s.d.put(given)
+		if err != nil || given.NIC == "" {
+			return err
+		}
+		return sandbox.attach(s.ctx, given.NIC)
+	})
 }
 
 func (s *session) Remove(id string, _ *control.None) error {
-	s.d.remove(id)
-	return nil
+	return s.change(func() error {
+		s.d.remove(id)
+		return nil
+	})
 }
 
 func (s *session) Attach(a control.Attachment, _ *control.None) error {
-	sandbox, err := s.d.known(a.ID)
+	return s.change(func() error { return s.attach(a.ID, a.NIC) })
+}
+
+func (s *session) attach(id, path string) error {
+	sandbox, err := s.d.known(id)
 	if err != nil {
 		return err
 	}
-	return sandbox.attach(s.ctx, a.NIC)
+	return sandbox.attach(s.ctx, path)
 }
 
 func (s *session) Park(id string, _ *control.None) error {
-	sandbox, err := s.d.known(id)
-	if err == nil {
-		sandbox.park()
-	}
-	return err
+	return s.change(func() error {
+		sandbox, err := s.d.known(id)
+		if err == nil {
+			sandbox.park()
+		}
+		return err
+	})
 }
 
 func (s *session) Log(id string, entries *[]control.Entry) error {
