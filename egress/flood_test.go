@@ -2,12 +2,18 @@ package egress_test
 
 import (
 	"fmt"
+	"io"
+	"net"
 	"net/netip"
 	"runtime"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/miekg/dns"
+	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/egress"
@@ -109,12 +115,7 @@ func TestAFloodOfQueriesIsCappedForItsSandboxAlone(t *testing.T) {
 // It weighs the process's heap, so it runs alone.
 func TestParkedSandboxesCostLittle(t *testing.T) {
 	r := newRig(t)
-	measure := func() (bytes, goroutines int) {
-		var memory runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&memory)
-		return int(memory.HeapAlloc), runtime.NumGoroutine()
-	}
+	measure := func() (bytes, goroutines int) { return heap(), runtime.NumGoroutine() }
 	bytesBefore, goroutinesBefore := measure()
 	all := make([]control.Sandbox, 5000)
 	for i := range all {
@@ -126,5 +127,66 @@ func TestParkedSandboxesCostLittle(t *testing.T) {
 	t.Logf("%d bytes each", (bytes-bytesBefore)/len(all))
 	if bytes-bytesBefore > 2048*len(all) || goroutines > goroutinesBefore+10 {
 		t.Errorf("they took %d bytes and %d goroutines", bytes-bytesBefore, goroutines-goroutinesBefore)
+	}
+}
+
+// It weighs the process's heap, so it runs alone.
+func TestSmallWritesToAGuestThatDoesNotReadCostLittle(t *testing.T) {
+	r := newRig(t)
+	g := r.guest("app", api.NetworkPolicy{})
+	g.shrink()
+	conn := g.connect(nameserver)
+	// Each is a bare header, and gets as short a refusal.
+	const count, query = 15000, "\x00\x0c" + "id\x00\x00" + "\x00\x00\x00\x00\x00\x00\x00\x00"
+	before := heap()
+	send(t, conn, strings.Repeat(query, count))
+	for last, answered := -1, 0; answered != last; time.Sleep(100 * time.Millisecond) {
+		last, answered = answered, r.logged(g, policy.ReasonMalformed).Count
+	}
+	grown := heap() - before
+	if t.Logf("%d KiB", grown>>10); grown > 3<<20 {
+		t.Errorf("one connection took %d KiB", grown>>10)
+	}
+	expect(t, conn, strings.Repeat("\x00\x0c"+"id\x80\x01"+query[6:], count))
+}
+
+func heap() int {
+	var memory runtime.MemStats
+	runtime.GC()
+	runtime.GC() // The first leaves what pools hold.
+	runtime.ReadMemStats(&memory)
+	return int(memory.HeapAlloc)
+}
+
+// It weighs the process's heap, so it runs alone.
+func TestConnectionsPastTheRoomyOnesHoldLittleAndLoseNothing(t *testing.T) {
+	const count = 32
+	r := newRig(t, func(l *egress.Limits) { l.RoomyConnections = 0 })
+	g := r.guest("app", everywhere)
+	g.shrink()
+	data := randomBytes(16 << 20)
+	origin := r.origin(7, func(conn net.Conn) { _, _ = conn.Write(data) })
+	before := heap()
+	for range count {
+		g.connect(origin)
+	}
+	for last, sent := uint64(0), uint64(1); sent != last; time.Sleep(200 * time.Millisecond) {
+		last, sent = sent, r.stats().BytesIn
+	}
+	each := (heap() - before) / count
+	if t.Logf("%d KiB each", each>>10); each > 200<<10 {
+		t.Errorf("each took %d KiB", each>>10)
+	}
+	runtime.KeepAlive(data)
+
+	conn, text := r.guest("other", everywhere).connect(r.origin(7, echo)), string(data[:4<<20])
+	go func() { _, _ = io.WriteString(conn, text) }()
+	expect(t, conn, text)
+}
+
+// shrink gives the guest's stack, which is weighed too, small buffers.
+func (g *guest) shrink() {
+	if g.stack.SetTransportProtocolOption(tcp.ProtocolNumber, &tcpip.TCPReceiveBufferSizeRangeOption{Min: 4096, Default: 4096, Max: 4096}) != nil {
+		g.t.Fatal("could not configure the guest")
 	}
 }

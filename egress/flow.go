@@ -21,6 +21,8 @@ type flow struct {
 	peer *sandbox
 	nic.Ends
 	protocol policy.Protocol
+	// tight says that it has small buffers, since its owner has many connections.
+	tight bool
 	// ctx ends with the flow.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -84,7 +86,7 @@ func (s *sandbox) enlist(f *flow) (refusal policy.Verdict, ok bool) {
 	case !s.flowRate.Allow():
 		refusal = overLimit(s.d.Limits.FlowRate, "new flows a second")
 	default:
-		ok = true
+		ok, f.tight = true, s.connections >= s.d.Limits.RoomyConnections
 		s.add(f)
 	}
 	s.mu.Unlock()

@@ -39,7 +39,7 @@ func (f *flow) serveMetadata(conn *nic.Conn) {
 	_ = response.Write(&wire)
 	_, _ = conn.Write(wire.Bytes())
 	_ = conn.CloseWrite()
-	_, _ = pump(io.Discard, side{watched{conn, f}})
+	_, _ = f.pump(io.Discard, side{watched{conn, f}})
 }
 
 func (i identity) answer(request *http.Request) (status int, kind, body string) {

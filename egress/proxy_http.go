@@ -105,13 +105,13 @@ func (o *httpOrigin) exchange(request *sniff.Request, requests *bufio.Reader) bo
 	case open && !switched:
 		return true
 	case switched:
-		if _, err := pump(origin, requests); err != nil {
+		if _, err := o.flow.pump(origin, requests); err != nil {
 			o.flow.close()
 		}
 	default:
 		// The guest closes when it has the origin's close. What it sends until then has nowhere to go.
 		o.conn.Close()
-		_, _ = pump(io.Discard, requests)
+		_, _ = o.flow.pump(io.Discard, requests)
 	}
 	o.finish()
 	return false
@@ -191,7 +191,7 @@ func (o *httpOrigin) passResponse(responses *bufio.Reader) error {
 			return o.passRest(responses)
 		case response.StatusCode >= http.StatusOK:
 			o.budget = math.MaxInt64
-			if _, err := pump(io.Discard, response.Body); err != nil {
+			if _, err := o.flow.pump(io.Discard, response.Body); err != nil {
 				return err
 			}
 			o.answered <- false
@@ -202,7 +202,7 @@ func (o *httpOrigin) passResponse(responses *bufio.Reader) error {
 
 func (o *httpOrigin) passRest(responses *bufio.Reader) error {
 	o.budget = math.MaxInt64
-	if _, err := pump(io.Discard, responses); err != nil {
+	if _, err := o.flow.pump(io.Discard, responses); err != nil {
 		return err
 	}
 	return io.EOF

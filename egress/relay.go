@@ -62,22 +62,24 @@ func (s side) check(n int, err error) (int, error) {
 func (side) Close() error { return nil }
 
 // WriteTo implements io.WriterTo.
-func (s side) WriteTo(w io.Writer) (int64, error) { return pump(w, s) }
+func (s side) WriteTo(w io.Writer) (int64, error) { return s.flow.pump(w, s) }
 
 const (
 	smallBuffer = 4 << 10
+	tightBuffer = 16 << 10
 	// largeBuffer is two of the largest segments that a guest takes.
 	largeBuffer = 2 * (nic.MTU - 52)
 )
 
 var (
 	smallBuffers = sync.Pool{New: func() any { return new([smallBuffer]byte) }}
+	tightBuffers = sync.Pool{New: func() any { return new([tightBuffer]byte) }}
 	largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
 )
 
 // pump is io.Copy with a buffer that is large only while reads are, so that a
 // download makes whole segments and a connection that trickles holds little.
-func pump(w io.Writer, r io.Reader) (total int64, err error) {
+func (f *flow) pump(w io.Writer, r io.Reader) (total int64, err error) {
 	// move reports whether the read would have filled a small buffer.
 	move := func(buffer []byte) (more bool) {
 		var n int
@@ -89,14 +91,23 @@ func pump(w io.Writer, r io.Reader) (total int64, err error) {
 		total += int64(n)
 		return err == nil && n >= smallBuffer
 	}
+	moveAll := func(buffer []byte) {
+		for more := true; more; {
+			more = move(buffer)
+		}
+	}
 	small := smallBuffers.Get().(*[smallBuffer]byte)
 	defer smallBuffers.Put(small)
 	for err == nil {
-		if move(small[:]) {
+		switch {
+		case !move(small[:]):
+		case f.tight:
+			tight := tightBuffers.Get().(*[tightBuffer]byte)
+			moveAll(tight[:])
+			tightBuffers.Put(tight)
+		default:
 			large := largeBuffers.Get().(*[largeBuffer]byte)
-			for more := true; more; {
-				more = move(large[:])
-			}
+			moveAll(large[:])
 			largeBuffers.Put(large)
 		}
 	}

@@ -38,6 +38,7 @@ func (s *sandbox) Connect(request *nic.Request) {
 			f.fail(err)
 			return
 		}
+		f.fit(peer)
 		serve = func(guest *nic.Conn) {
 			f.relay(guest, peer, nil)
 			peer.Wait()
@@ -59,10 +60,17 @@ func (s *sandbox) Connect(request *nic.Request) {
 	if err != nil || !f.own(guest.Reset) {
 		return
 	}
+	f.fit(guest)
 	serve(guest)
 	// The connection counts against the limit for as long as it holds memory.
 	_ = guest.CloseWrite()
 	guest.Wait()
+}
+
+func (f *flow) fit(conn *nic.Conn) {
+	if f.tight {
+		conn.Shrink()
+	}
 }
 
 // dial connects to an address that the flow has been allowed.

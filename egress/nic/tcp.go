@@ -46,7 +46,7 @@ func (r *Request) Accept() (*Conn, error) {
 	if err != nil {
 		return nil, errors.New(err.String())
 	}
-	return &Conn{gonet.NewTCPConn(queue, endpoint), endpoint, queue}, nil
+	return newConn(endpoint, queue), nil
 }
 
 // Dial connects to the guest's port from the address from. If nothing listens
@@ -83,14 +83,47 @@ func (n *NIC) Dial(ctx context.Context, from netip.Addr, port uint16) (*Conn, er
 		}
 		return nil, errors.New(err.String())
 	}
-	return &Conn{gonet.NewTCPConn(queue, endpoint), endpoint, queue}, nil
+	return newConn(endpoint, queue), nil
 }
 
-// Conn is a TCP connection with the guest.
+// Conn is a TCP connection with the guest. One goroutine at a time may write to it.
 type Conn struct {
 	*gonet.TCPConn
 	endpoint tcpip.Endpoint
 	queue    *waiter.Queue
+	// sendSize is the most that may wait for the guest.
+	sendSize int64
+	// recent counts the bytes of the latest writes, and earlier those of the writeBatch before them.
+	writes          int
+	recent, earlier int64
+}
+
+func newConn(endpoint tcpip.Endpoint, queue *waiter.Queue) *Conn {
+	return &Conn{TCPConn: gonet.NewTCPConn(queue, endpoint), endpoint: endpoint, queue: queue, sendSize: bufferSize, earlier: bufferSize}
+}
+
+// Shrink gives a new connection smaller buffers.
+func (c *Conn) Shrink() {
+	c.sendSize = bufferSize / 4
+	c.endpoint.SocketOptions().SetReceiveBufferSize(bufferSize/4, true)
+}
+
+// writeBatch is half of the most writes that may wait for the guest.
+const writeBatch = 128
+
+// Write bounds the number of waiting writes too. The stack keeps each as a segment of
+// some hundred bytes and counts only its payload, so tiny ones would fit by the
+// thousand. The buffer therefore holds no more than the last writes brought.
+func (c *Conn) Write(p []byte) (int, error) {
+	if c.writes == writeBatch {
+		c.writes, c.earlier, c.recent = 0, c.recent, 0
+	}
+	c.writes++
+	c.recent += int64(len(p))
+	if options, size := c.endpoint.SocketOptions(), min(c.earlier+c.recent, c.sendSize); size != options.GetSendBufferSize() {
+		options.SetSendBufferSize(size, true)
+	}
+	return c.TCPConn.Write(p)
 }
 
 // Reset drops what is unsent, and resets the connection if it is still open.
