@@ -18,6 +18,7 @@ func (f *flow) holdPeer() (*nic.NIC, error) {
 	if session == nil || session.ctx.Err() != nil {
 		return nil, errNoSession
 	}
+	asked := time.Now()
 	f.peer.mu.Lock()
 	if f.peer.parked || f.peer.nic == nil {
 		f.peer.wanted = time.Now()
@@ -41,10 +42,22 @@ func (f *flow) holdPeer() (*nic.NIC, error) {
 		}
 	}
 	f.granted.Store(true)
-	if card := f.peer.card(); card != nil {
-		return card, nil
+	f.peer.mu.Lock()
+	defer f.peer.mu.Unlock()
+	if !f.peer.wanted.Before(asked) {
+		f.peer.wanted = time.Now()
 	}
-	return nil, errors.New("the receiver's NIC is not attached")
+	if f.peer.nic == nil {
+		return nil, errors.New("the receiver's NIC is not attached")
+	}
+	return f.peer.nic, nil
+}
+
+// justWoken reports whether a port that refuses may still be about to open.
+func (s *sandbox) justWoken() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return time.Since(s.wanted) < s.d.Limits.ListenTime
 }
 
 // dialPeer connects to the receiver from the sender's address. One that was woken
@@ -54,10 +67,7 @@ func (f *flow) dialPeer() (*nic.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	f.peer.mu.Lock()
-	patience := f.peer.wanted.Add(listenTime)
-	f.peer.mu.Unlock()
-	ctx, cancel := context.WithTimeout(f.ctx, listenTime+dialTime)
+	ctx, cancel := context.WithTimeout(f.ctx, f.owner.d.Limits.ListenTime+dialTime)
 	defer cancel()
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		conn, err := card.Dial(ctx, f.owner.address, f.Remote.Port())
@@ -65,7 +75,7 @@ func (f *flow) dialPeer() (*nic.Conn, error) {
 			f.own(conn.Reset)
 			return conn, nil
 		}
-		if !errors.Is(err, syscall.ECONNREFUSED) || time.Now().After(patience) {
+		if !errors.Is(err, syscall.ECONNREFUSED) || !f.peer.justWoken() {
 			return nil, err
 		}
 		select {

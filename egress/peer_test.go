@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"net"
 	"testing"
+	"time"
 
 	"github.com/miekg/dns"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
 	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/egress"
 	"github.com/rouse-vm/rouse/egress/nic"
 	"github.com/rouse-vm/rouse/egress/policy"
 )
@@ -98,6 +100,22 @@ func TestAConnectionWakesItsReceiverAndHoldsItUntilItEnds(t *testing.T) {
 	conn.Close()
 	r.wantHolds(0)
 	r.drained()
+}
+
+func TestASlowWakeLeavesThePortItsTimeToOpen(t *testing.T) {
+	t.Parallel()
+	const listenTime = time.Second
+	r := newRig(t, func(l *egress.Limits) { l.ListenTime = listenTime })
+	app, db := r.guest("app", toPeers), r.parked("db", fromPeers, nic.MTU)
+	r.wake.Store(new(func(id string) error {
+		time.Sleep(listenTime)
+		return r.client.Attach(t.Context(), id, db.NIC)
+	}))
+	start := time.Now()
+	wantRefused(t, app, db.at(5432))
+	if waited := time.Since(start); waited < 2*listenTime {
+		t.Errorf("it gave up after %s", waited)
+	}
 }
 
 func TestAConnectionWaitsThroughItsReceiversPark(t *testing.T) {

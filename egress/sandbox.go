@@ -38,7 +38,7 @@ type sandbox struct {
 	mu     sync.Mutex
 	nic    *nic.NIC
 	parked bool
-	// wanted is when a peer last found the sandbox parked.
+	// wanted is when a peer last found the sandbox parked, and then when that wake ended.
 	wanted time.Time
 	// flows has those that peers have opened to it too. They count only against their owner.
 	flows       map[*flow]struct{}
