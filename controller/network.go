@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller/capacity"
@@ -143,6 +144,20 @@ func (c *Controller) holdPeer(recovered <-chan struct{}) control.Holder {
 		}
 		return lease.Release, nil
 	}
+}
+
+// hangUpAll resets the connections of every guest that runs.
+func (c *Controller) hangUpAll(ctx context.Context) {
+	var group sync.WaitGroup
+	for _, sb := range c.sandboxes.all() {
+		sb.mu.Lock()
+		if r := sb.run; r != nil && r.guest != nil && sb.rec.Spec.Network != api.NetworkNone {
+			g := r.guest
+			group.Go(func() { _ = g.HangUp(ctx) })
+		}
+		sb.mu.Unlock()
+	}
+	group.Wait()
 }
 
 // NetworkLog lists the recent verdicts on a sandbox's traffic, oldest first.

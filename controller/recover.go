@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/controller/network"
 	"github.com/rouse-vm/rouse/controller/store"
 )
 
@@ -55,10 +56,18 @@ func (c *Controller) recoverAll(ctx context.Context) error {
 	group.SetLimit(maxRecoveries)
 	live, recovered := c.enlist(stored), make(chan struct{})
 	defer close(recovered)
-	c.network.Start(c.holdPeer(recovered))
+	cutOff := c.network.Start(c.holdPeer(recovered), c.hangUpAll)
 	for _, sb := range live {
 		state := found[sb.rec.Disk]
-		group.Go(func() error { c.recoverSandbox(ctx, sb, state, boot != lastBoot); return nil })
+		group.Go(func() error {
+			if cutOff && state != nil && state.Instance != nil && state.Instance.NIC() != "" {
+				limited, cancel := context.WithTimeout(ctx, network.HangUpLimit)
+				_ = state.Instance.Guest().HangUp(limited)
+				cancel()
+			}
+			c.recoverSandbox(ctx, sb, state, boot != lastBoot)
+			return nil
+		})
 	}
 	_ = group.Wait()
 	c.removeOrphans(ctx, found)

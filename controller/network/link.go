@@ -9,6 +9,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rouse-vm/rouse/api"
@@ -39,6 +40,9 @@ type Link struct {
 	log    *slog.Logger
 	work   chan struct{}
 	stop   func()
+	hangUp func(context.Context)
+	// fresh says that the latest session found no guest attached.
+	fresh atomic.Bool
 
 	mu      sync.Mutex
 	entries map[string]*entry

@@ -21,10 +21,11 @@ import (
 
 // fakeDaemon notes its calls. It answers none while stalled is locked.
 type fakeDaemon struct {
-	t       *testing.T
-	socket  string
-	stalled sync.Mutex
-	kill    func()
+	t        *testing.T
+	socket   string
+	stalled  sync.Mutex
+	kill     func()
+	attached int
 
 	mu    sync.Mutex
 	calls []string
@@ -79,10 +80,14 @@ type fakeSession struct {
 type none = control.None
 
 func (fakeSession) Hello(int, *none) error            { return nil }
-func (fakeSession) Stats(none, *control.Stats) error  { return nil }
 func (s fakeSession) Asks(none, *[]control.Ask) error { <-s.ended; return errors.New("ended") }
 func (s fakeSession) Park(id string, _ *none) error   { return s.d.note("park %s", id) }
 func (s fakeSession) Remove(id string, _ *none) error { return s.d.note("remove %s", id) }
+
+func (s fakeSession) Stats(_ none, stats *control.Stats) error {
+	stats.Attached = s.d.attached
+	return nil
+}
 
 func (s fakeSession) Put(sb control.Sandbox, _ *none) error {
 	return s.d.note("put %s=%s%s", sb.ID, sb.Name, sb.NIC)
@@ -113,10 +118,10 @@ func newRig(t *testing.T) rig {
 	r := rig{NewLink(Daemon{Socket: d.socket}, slog.New(slog.DiscardHandler)), d}
 	r.start()
 	r.put("a", "first")
-	r.Start(nil)
+	r.Start(nil, func(context.Context) { _ = d.note("hang up") })
 	t.Cleanup(r.Close)
 	r.settle("a")
-	r.want("replace [a=first]")
+	r.want("hang up", "replace [a=first]")
 	return r
 }
 
@@ -214,7 +219,7 @@ func TestANewDaemonIsToldAllThatChangedWhileThereWasNone(t *testing.T) {
 	}
 	r.start()
 	r.await("it is up", func() bool { return r.Status() == api.EgressUp })
-	r.want("replace [a=second/nic c=new/other]")
+	r.want("hang up", "replace [a=second/nic c=new/other]")
 }
 
 func TestASandboxWhosePolicyIsRefusedLosesItsOldOne(t *testing.T) {
@@ -227,6 +232,30 @@ func TestASandboxWhosePolicyIsRefusedLosesItsOldOne(t *testing.T) {
 	r.Attach(t.Context(), "b", "/bad", false)
 	r.settle("b")
 	r.want("put a=bad", "remove a", "put b=fine", "attach b/bad")
+}
+
+func TestASandboxThatANewDaemonRefusesCostsTheOthersNothing(t *testing.T) {
+	r := newRig(t)
+	r.kill()
+	r.await("it is down", func() bool { return r.Status() == api.EgressDown })
+	r.put("b", "bad")
+	r.start()
+	r.put("a", "second")
+	r.settle("a")
+	r.await("it is up", func() bool { return r.Status() == api.EgressUp })
+}
+
+func TestGuestsOfADaemonThatLivedOnKeepTheirConnections(t *testing.T) {
+	d := &fakeDaemon{t: t, socket: filepath.Join(t.TempDir(), "s"), attached: 1}
+	d.start()
+	r := rig{NewLink(Daemon{Socket: d.socket}, slog.New(slog.DiscardHandler)), d}
+	r.put("a", "first")
+	if r.Start(nil, func(context.Context) { _ = d.note("hang up") }) {
+		t.Error("their connections count as lost")
+	}
+	defer r.Close()
+	r.settle("a")
+	r.want("replace [a=first]")
 }
 
 func TestAWriteThatNoDaemonConfirmsSaysSo(t *testing.T) {

@@ -15,6 +15,8 @@ import (
 const (
 	redialPause  = 50 * time.Millisecond
 	pingInterval = 2 * time.Second
+	// HangUpLimit is the most that one guest can keep a new daemon from the others.
+	HangUpLimit = 2 * time.Second
 	// firstWait is how long Start waits for the first session.
 	firstWait = 2 * time.Second
 )
@@ -26,10 +28,15 @@ var (
 
 // Start keeps a session with the daemon until Close. Every sandbox must have been Put,
 // since the daemon is told to forget all others. hold wakes the peers of guests.
-func (l *Link) Start(hold control.Holder) {
+//
+// hangUp resets the running guests' connections. It is called before they are attached to a
+// daemon that has none of them, since a program that only reads would never learn of the loss.
+// Start reports whether guests that have run since before it have lost theirs.
+func (l *Link) Start(hold control.Holder, hangUp func(context.Context)) (lost bool) {
 	if l.daemon.Socket == "" {
-		return
+		return false
 	}
+	l.hangUp = hangUp
 	ctx, cancel := context.WithCancel(context.Background())
 	tried, done := make(chan struct{}), make(chan struct{})
 	l.stop = func() { cancel(); <-done }
@@ -41,6 +48,7 @@ func (l *Link) Start(hold control.Holder) {
 	case <-tried:
 	case <-time.After(firstWait):
 	}
+	return l.fresh.Load()
 }
 
 // Close ends the session.
@@ -92,6 +100,16 @@ func (l *Link) connect(ctx context.Context, hold control.Holder) (*control.Clien
 		}
 		return nil, err
 	}
+	stats, err := client.Stats(ctx)
+	if err != nil {
+		client.Close()
+		return nil, err
+	}
+	if l.fresh.Store(stats.Attached == 0); stats.Attached == 0 {
+		limited, cancel := context.WithTimeout(ctx, HangUpLimit)
+		l.hangUp(limited)
+		cancel()
+	}
 
 	l.mu.Lock()
 	all, covered := make([]control.Sandbox, 0, len(l.entries)), len(l.queue)
@@ -102,7 +120,9 @@ func (l *Link) connect(ctx context.Context, hold control.Holder) (*control.Clien
 		j.started = true
 	}
 	l.mu.Unlock()
-	if err := client.Replace(ctx, all); err != nil {
+	if err := client.Replace(ctx, all); isRefusal(err) {
+		l.log.Error("the egress daemon refuses some sandboxes, which have no network", "error", err)
+	} else if err != nil {
 		client.Close()
 		return nil, err
 	}

@@ -95,6 +95,8 @@ func (n *nic) servePeers(peers net.Listener, guest net.Conn) {
 		n.setPeer(peer)
 		n.receive(bufio.NewReaderSize(peer, 2*(ethernetSize+mtu)), guest)
 		n.setPeer(nil)
+		// The connections ended in the peer, and a program that only reads would never learn of it.
+		n.resetConnections()
 		_ = peer.Close()
 	}
 }
