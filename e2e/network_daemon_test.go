@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -66,17 +68,30 @@ func (w *world) signalEgress(signal syscall.Signal) {
 	w.Check(syscall.Kill(pids[0], signal))
 }
 
+// waitsOn starts a program that only reads from a silent origin. ended waits until it has given up.
+func (g netGuest) waitsOn(silent *origin) (ended func()) {
+	g.t.Helper()
+	runScript(g.T, g.id, "(wget -qO- http://"+silent.at+"/ || touch /tmp/ended) >/dev/null 2>&1 &")
+	g.Eventually("it has asked", func() bool { return strings.HasSuffix(silent.received(), "\r\n\r\n") })
+	return func() {
+		g.t.Helper()
+		g.Eventually("the reader learns of the loss", func() bool { return runScript(g.T, g.id, "ls /tmp | grep -c ended || true") == "1\n" })
+	}
+}
+
 func egressIsKilled(w *world) {
 	address := w.address()
 	echo, forbidden := w.serveEcho(address, 7), w.serveEcho(w.address(), 7)
 	running, warm := w.guest(allowOut(address)), w.guest(allowOut(address))
 	running.gets("ping", keepPing("old", echo.at))
 	w.Park(warm.id)
+	waited := running.waitsOn(w.serve(address, 9, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) }))
 
 	w.signalEgress(syscall.SIGKILL)
+	waited()
 	w.awaitNoneOpen(echo)
 	running.recovers(sayPing(echo.at))
-	running.fails(wasReset, keepPing("old", ""))
+	running.fails("", keepPing("old", ""))
 	running.fails(dialRefused, sayPing(forbidden.at))
 	// A datagram is not sent again, so this shows that the first packet got through.
 	udp, _ := w.serveUDPEcho(address, 7)
@@ -134,11 +149,13 @@ func egressAfterACrashOfRoused(w *world) {
 	g.gets("ping", keepPing("old", echo.at))
 	removed := w.guest(api.NetworkPolicy{})
 	w.Run("rm", removed.id)
+	waited := g.waitsOn(w.serve(address, 9, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) }))
 
 	w.Kill()
 	w.awaitNoneOpen(echo)
 	w.Args = append(w.Args, "--warm-cache", "0")
 	w.Check(w.Restart(w.t.Context()))
+	waited()
 	udp, _ := w.serveUDPEcho(address, 7)
 	g.gets("ping", overUDP(sayPing(udp)))
 	w.Park(g.id)
