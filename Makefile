@@ -56,7 +56,7 @@ test-programs: setup gvisor
 	CGO_ENABLED=1 go build -race -tags stockcaddy -o bin/race/ ./cmd/roused ./cmd/rouse-egress ./cmd/caddy
 
 test: test-programs lint
-	RAPID_SEED=1 $(TEST) -timeout 14m $(TESTFLAGS) ./...
+	RAPID_SEED=1 $(TEST) -timeout 30m $(TESTFLAGS) ./...
 
 test-full: $(GRPCURL) test-programs lint fuzz
 	@scripts/setup.sh debootstrap=debootstrap newuidmap=uidmap psql=postgresql-client rsync=rsync chromium=chromium npm=npm

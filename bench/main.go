@@ -47,6 +47,7 @@ func run(selected []row, runtime string, samples int, output string) (err error)
 	defer func() { err = errors.Join(err, lab.close()) }()
 
 	var results []result
+	var failed error
 	printHeader(os.Stdout)
 	for _, row := range trials {
 		if samples > 0 {
@@ -54,12 +55,18 @@ func run(selected []row, runtime string, samples int, output string) (err error)
 		}
 		r, err := row.measure(ctx, lab)
 		if err != nil {
-			return fmt.Errorf("%s on %s: %w", row.name, row.runtime, err)
+			// The other rows are still worth their time.
+			failed = errors.Join(failed, fmt.Errorf("%s on %s: %w", row.name, row.runtime, err))
+			fmt.Println(row.name, "failed")
+			if ctx.Err() != nil {
+				break
+			}
+			continue
 		}
 		r.print(os.Stdout)
 		results = append(results, r)
 	}
-	return writeResults(output, results)
+	return errors.Join(failed, writeResults(output, results))
 }
 
 func choose(all []row, prefixes []string) ([]row, error) {
