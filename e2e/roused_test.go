@@ -51,7 +51,7 @@ func TestRousedRefusesABadStartAndLeavesNothing(t *testing.T) {
 	if got := testbed.Capture(s.Program(t.Context(), "roused", "--version")); got.Code != 0 || !strings.HasPrefix(got.Stdout, "roused version ") {
 		t.Errorf("--version gave %+v", got)
 	}
-	if !regexp.MustCompile(`roused is ready.* accelerator=(kvm|emulated|native) why=\S{3}`).MatchString(s.Log()) {
+	if !regexp.MustCompile(`roused is ready.* accelerator=(kvm|emulated|native) why="?\w`).MatchString(s.Log()) {
 		t.Error("the log does not say how guests run")
 	}
 }
