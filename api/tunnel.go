@@ -50,7 +50,8 @@ type Tunnel struct {
 	arriving, incoming net.Conn
 	done               chan struct{}
 	// cut is set, if at all, before arriving is closed.
-	cut atomic.Pointer[error]
+	cut     atomic.Pointer[error]
+	leaving sync.Once
 
 	mu        sync.Mutex // orders keep-alives and the last message
 	sentEOF   bool
@@ -189,8 +190,11 @@ func (t *Tunnel) Cut(reason error) {
 
 // leave does not wait for the closing handshake, which the library bounds.
 func (t *Tunnel) leave(status websocket.StatusCode, reason string) {
-	_ = t.incoming.Close()
-	go func() { _ = t.socket.Close(status, reason) }()
+	// A Cut fails a Read, whose caller may then Close. The first reason stands.
+	t.leaving.Do(func() {
+		_ = t.incoming.Close()
+		go func() { _ = t.socket.Close(status, reason) }()
+	})
 }
 
 // Done is closed when the tunnel has ended both ways.
