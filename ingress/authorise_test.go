@@ -177,7 +177,7 @@ func TestWhatACookieOpensIsKeptFromCachesAndOtherPages(t *testing.T) {
 		told.Get("Cache-Control") != "private" || !strings.Contains(told.Get("Vary"), "Sec-Fetch-Site") || told.Get("Content-Security-Policy") != "" {
 		t.Errorf("got %v and %v", plain, told)
 	}
-	if byToken := r.get(privateHost, "/", "Rouse-Token: "+token).Header; byToken["Vary"] != nil || byToken["Cache-Control"] != nil {
+	if byToken := r.get(privateHost, "/", "Rouse-Token: "+token).Header; byToken["Vary"] != nil || byToken.Get("Cache-Control") != "private" {
 		t.Errorf("a token's answer has %v", byToken)
 	}
 }

@@ -52,6 +52,9 @@ func (v *visit) WriteHeader(status int) {
 		}
 		if v.setCookie != "" || v.byCookie && !v.port.Public {
 			shieldResponse(header, v.called)
+		} else if v.caller != nil && !v.port.Public {
+			// A cache in front does not know Rouse-Token for a credential.
+			header.Add("Cache-Control", "private")
 		}
 	}
 	v.ResponseWriter.WriteHeader(status)
