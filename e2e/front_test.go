@@ -259,7 +259,7 @@ func TestTheRecipesForAProxyInFrontWork(t *testing.T) {
 	startCaddy := func(e entrance, roused string) *testbed.Proxy {
 		sites := fmt.Sprintf("*.box.test:%d, localhost:%[1]d", tcpPort(e.address))
 		return e.Keep(testbed.StartCaddy(e.t.Context(), e.address, recipe(e.t, "caddyfile",
-			"\tlog {", "default_bind 127.0.0.1\nauto_https off\nlog {", "*.sandboxes.example.com", sites, "/etc/rouse", dir, "127.0.0.1:8080", roused)))
+			"\tlog {", "default_bind 127.0.0.1\nauto_https off\nskip_install_trust\npki {\nca local\n}\nlog {", "*.sandboxes.example.com", sites, "/etc/rouse", dir, "127.0.0.1:8080", roused)))
 	}
 	startNginx := func(e entrance, roused string) *testbed.Proxy {
 		needs.Programs(e.t, "nginx")

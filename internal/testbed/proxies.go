@@ -46,7 +46,9 @@ func StartCaddy(ctx context.Context, address, caddyfile string, env ...string) (
 		return nil, err
 	}
 	return startProxy(ctx, address, "Caddyfile", caddyfile, func(p *Proxy) *exec.Cmd {
-		p.runner.Bin, p.runner.Env = filepath.Dir(program), append([]string{"CADDY_ADMIN=unix/" + filepath.Join(p.runner.Root, "admin.sock")}, env...)
+		// Caddy installs its root certificate by running the system's tools, and is to find none.
+		own := []string{"CADDY_ADMIN=unix/" + filepath.Join(p.runner.Root, "admin.sock"), "PATH=", "JAVA_HOME="}
+		p.runner.Bin, p.runner.Env = filepath.Dir(program), append(own, env...)
 		return p.runner.Program(context.WithoutCancel(ctx), "caddy", "run", "--config", p.Config)
 	})
 }
@@ -111,7 +113,8 @@ func (p *Proxy) PID() int { return p.runner.PID() }
 // Log returns all that it has written.
 func (p *Proxy) Log() string { return p.runner.Log() }
 
-// Close ends it, and deletes its files. It is an error if the race detector has reported.
+// Close ends it, and deletes its files. It is an error if the race detector has reported,
+// or if Caddy has tried to change the host's trust store.
 func (p *Proxy) Close() (err error) {
 	if process := p.runner.process; process != nil {
 		// Killed, nginx would leave its workers. Caddy would wait for streams to end.
@@ -124,6 +127,8 @@ func (p *Proxy) Close() (err error) {
 	}
 	if log := p.Log(); strings.Contains(log, "WARNING: DATA RACE") {
 		err = fmt.Errorf("the proxy has a data race:\n%s", log)
+	} else if strings.Contains(log, "installing root certificate") {
+		err = errors.New("the Caddyfile must have skip_install_trust")
 	}
 	return errors.Join(err, os.RemoveAll(p.runner.Root))
 }
