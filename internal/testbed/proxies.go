@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -113,7 +114,10 @@ func (p *Proxy) PID() int { return p.runner.PID() }
 // Log returns all that it has written.
 func (p *Proxy) Log() string { return p.runner.Log() }
 
-// Close ends it, and deletes its files. It is an error if the race detector has reported,
+// ourRace matches a report with a frame of ours. Caddy's own reverse_proxy has a race, on closing a request's body.
+var ourRace = regexp.MustCompile(`WARNING: DATA RACE[^=]*` + regexp.QuoteMeta(module))
+
+// Close ends it, and deletes its files. It is an error if our module has a data race,
 // or if Caddy has tried to change the host's trust store.
 func (p *Proxy) Close() (err error) {
 	if process := p.runner.process; process != nil {
@@ -125,7 +129,7 @@ func (p *Proxy) Close() (err error) {
 		_ = process.Signal(signal)
 		<-p.runner.exited
 	}
-	if log := p.Log(); strings.Contains(log, "WARNING: DATA RACE") {
+	if log := p.Log(); ourRace.MatchString(log) {
 		err = fmt.Errorf("the proxy has a data race:\n%s", log)
 	} else if strings.Contains(log, "installing root certificate") {
 		err = errors.New("the Caddyfile must have skip_install_trust")
