@@ -22,14 +22,15 @@ const (
 	pipeSize = 256 << 10
 	// maxWords bounds what is kept of the output of runsc and the agent.
 	maxWords = 2 << 10
+	// maxSentryAnswer bounds what a sentry can make us hold, outside its cgroup.
+	maxSentryAnswer = 1 << 20
 )
 
 // sentry is gVisor's kernel, running a guest. It is spoken to directly, since each run
 // of runsc would add more to a park or a warm wake than all the rest of it takes.
 type sentry struct {
-	pid     int
-	conn    *net.UnixConn
-	answers *json.Decoder
+	pid  int
+	conn *net.UnixConn
 }
 
 // start returns once the guest runs.
@@ -63,7 +64,6 @@ func (k *keeper) start(restore bool) (*sentry, error) {
 	if s.conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Name: runscDir + "/runsc-" + containerID + ".sock"}); err != nil {
 		return nil, err
 	}
-	s.answers = json.NewDecoder(s.conn)
 	return s, nil
 }
 
@@ -176,7 +176,7 @@ func (s *sentry) call(method string, arg *saveOptions, fds ...int) error {
 		Err     string `json:"err"`
 	}
 	if _, _, err = s.conn.WriteMsgUnix(request, rights, nil); err == nil {
-		err = s.answers.Decode(&answer)
+		err = json.NewDecoder(io.LimitReader(s.conn, maxSentryAnswer)).Decode(&answer)
 	}
 	if err == nil && !answer.Success {
 		err = errors.New(answer.Err)
