@@ -21,7 +21,10 @@ func (k *keeper) mountDisk(file *os.File) error {
 	}
 	defer device.Close()
 	const flags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOATIME
-	if err := unix.Mount(device.Name(), diskDir, "ext4", flags, "discard,noinit_itable,errors=remount-ro"); err != nil {
+	// gVisor's sync is an fsync of the files that it has used last. Without delayed allocation,
+	// the journal commit for those takes along all that was added to any other.
+	const options = "nodelalloc,data=ordered,discard,noinit_itable,errors=remount-ro"
+	if err := unix.Mount(device.Name(), diskDir, "ext4", flags, options); err != nil {
 		return fmt.Errorf("mount the disk: %w", err)
 	}
 	if k.disk, err = os.Open(diskDir); err != nil {
