@@ -66,7 +66,7 @@ func Serve(ctx context.Context, conn net.Conn, hostKey ed25519.PrivateKey, sandb
 	}
 	var channels sync.WaitGroup
 	defer channels.Wait()
-	ctx, cancel := context.WithCancel(ctx)
+	connected, cancel := context.WithCancel(ctx)
 	defer cancel()
 	room := make(chan struct{}, maxChannels)
 	for offer := range offers {
@@ -74,7 +74,7 @@ func Serve(ctx context.Context, conn net.Conn, hostKey ed25519.PrivateKey, sandb
 		case room <- struct{}{}:
 			channels.Go(func() {
 				defer func() { <-room }()
-				serveChannel(ctx, offer, sandbox, user)
+				serveChannel(connected, offer, sandbox, user)
 			})
 		default:
 			_ = offer.Reject(ssh.ResourceShortage, fmt.Sprintf("one connection may have %d sessions and forwards at a time", maxChannels))
