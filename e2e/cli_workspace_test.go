@@ -84,7 +84,7 @@ func TestCLIPointsAtTheLineOfAMistakeInAFile(t *testing.T) {
 	}
 	u.fails(api.CodeInvalid, "absent.yaml: no such file", template+" absent.yaml")
 	u.fails(api.CodeNotFound, "faulty", "template get faulty")
-	u.sees(`\A\{\}\n\z`, "policy get --json")
+	u.sees(`\A\{\s*"gates": \{[^}]*\}\s*\}\n\z`, "policy get --json")
 }
 
 func TestCLIDeliversSecretsAndNeverShowsThem(t *testing.T) {

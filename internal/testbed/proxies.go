@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -49,7 +50,7 @@ func StartCaddy(ctx context.Context, address, caddyfile string, env ...string) (
 	return startProxy(ctx, address, "Caddyfile", caddyfile, func(p *Proxy) *exec.Cmd {
 		// Caddy installs its root certificate by running the system's tools, and is to find none.
 		own := []string{"CADDY_ADMIN=unix/" + filepath.Join(p.runner.Root, "admin.sock"), "PATH=", "JAVA_HOME="}
-		p.runner.Bin, p.runner.Env = filepath.Dir(program), append(own, env...)
+		p.runner.Bin, p.runner.Env = filepath.Dir(program), slices.Concat(own, env)
 		return p.runner.Program(context.WithoutCancel(ctx), "caddy", "run", "--config", p.Config)
 	})
 }

@@ -59,6 +59,8 @@ func Start(tb testing.TB, flags ...string) *Host {
 	server := &testbed.Server{Root: tb.TempDir()}
 	server.Bin, _ = testbed.Bin()
 	h := &Host{T: server.For(tb), guest: g, tb: tb}
+	// The first answer waits for the kernel's boot, which would make the time in a Resume stale.
+	h.Check(g.Sync(ctx))
 	_, err = g.Resume(ctx, protocol.Identity{Hostname: "host", Address: netip.MustParseAddr("10.0.0.2")})
 	h.Check(errors.Join(err, g.Boot(ctx), g.Start(ctx, protocol.Command{
 		Args: append([]string{cacheDir + "/busybox", "sh", "-c", setUp, "sh"}, flags...),
