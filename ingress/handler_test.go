@@ -30,6 +30,7 @@ func TestRefusedRequestsAreNeverAdmitted(t *testing.T) {
 	} {
 		r.get(c.host, "/", c.field).wantProblem(c.code, c.detail)
 	}
+	r.send("GET p:g/a HTTP/1.1\nHost: "+publicHost+"\n\n").head().wantProblem(api.CodeInvalid, "target")
 	r.send("CONNECT "+publicHost+":80 HTTP/1.1\nHost: "+publicHost+"\n\n").head().wantProblem(api.CodeInvalid, "method")
 	short := r.send("POST / HTTP/1.1\nHost: " + publicHost + "\nContent-Length: 10\n\nabc")
 	check(t, short.CloseWrite())

@@ -42,6 +42,9 @@ func newRequest(r *http.Request) (*request, error) {
 	if r.Method == http.MethodConnect || !httpguts.ValidHeaderFieldName(r.Method) {
 		return nil, api.Invalid("method", "must be an HTTP token other than CONNECT")
 	}
+	if r.URL.Opaque != "" {
+		return nil, api.Invalid("target", "must be a path, or a URL with a host")
+	}
 	if r.ProtoMajor == 3 && r.ContentLength < 0 {
 		r = withKnownAbsence(r)
 	}

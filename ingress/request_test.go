@@ -105,6 +105,7 @@ func TestAnUpgradeToH2CIsIgnored(t *testing.T) {
 func FuzzRequest(f *testing.F) {
 	f.Add("POST /a?b HTTP/1.1\r\nHost: h\r\nContent-Length: 1\r\nConnection: content-length\r\nRouse_token: t\r\n\r\nx")
 	f.Add("GET http://h/a HTTP/1.0\r\nUpgrade: x\r\nConnection: upgrade\r\nA: b\r\n c\r\n\r\n")
+	f.Add("GET p:g/a HTTP/1.0\r\n\r\n")
 	f.Add("PUT / HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\nContent-Length: 3\r\nTrailer: A\r\n\r\n0\r\n\r\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		in, err := http.ReadRequest(bufio.NewReader(strings.NewReader(text)))
