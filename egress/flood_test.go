@@ -190,3 +190,25 @@ func (g *guest) shrink() {
 		g.t.Fatal("could not configure the guest")
 	}
 }
+
+// It weighs the process's heap, so it runs alone.
+func TestOnlyAFewStalledDownloadsHoldWideBuffers(t *testing.T) {
+	const count = 8
+	r := newRig(t)
+	g := r.guest("app", everywhere)
+	data := randomBytes(16 << 20)
+	origin := r.origin(7, func(conn net.Conn) { _, _ = conn.Write(data) })
+	g.shrink()
+	before := heap()
+	for range count {
+		expect(t, g.connect(origin), string(data[:3<<20]))
+	}
+	for last, sent := uint64(0), uint64(1); sent != last; time.Sleep(200 * time.Millisecond) {
+		last, sent = sent, r.stats().BytesIn
+	}
+	each := (heap() - before) / count
+	if t.Logf("%d KiB each", each>>10); each > 800<<10 {
+		t.Errorf("each took %d KiB", each>>10)
+	}
+	runtime.KeepAlive(data)
+}

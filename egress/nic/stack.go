@@ -1,6 +1,9 @@
 package nic
 
 import (
+	"slices"
+	"sync"
+
 	"gvisor.dev/gvisor/pkg/buffer"
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
@@ -13,9 +16,12 @@ import (
 
 const (
 	card tcpip.NICID = 1
-	// bufferSize is what one connection may hold in each direction. It is fixed,
-	// since the link has no delay to grow for.
+	// bufferSize is what one connection may hold in each direction.
 	bufferSize = 256 << 10
+	// wideBuffer is what up to maxWide downloads may hold for the guest. With less,
+	// a guest that takes frames in batches runs dry before its acknowledgements are back.
+	wideBuffer = 1 << 20
+	maxWide    = 2
 	// maxHandshakes bounds the SYNs that await an answer. Later ones are dropped.
 	maxHandshakes = 2048
 )
@@ -26,6 +32,23 @@ const (
 type tcpStack struct {
 	*stack.Stack
 	link link
+
+	mu   sync.Mutex
+	wide []*Conn
+}
+
+// widen reports whether c has, or now gets, one of the wide buffers. It has it until it ends.
+func (s *tcpStack) widen(c *Conn) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if slices.Contains(s.wide, c) {
+		return true
+	}
+	if s.wide = slices.DeleteFunc(s.wide, (*Conn).ended); len(s.wide) == maxWide {
+		return false
+	}
+	s.wide = append(s.wide, c)
+	return true
 }
 
 // link hands the stack's packets straight to the outbox.
@@ -80,7 +103,7 @@ func (n *NIC) newStack() *tcpStack {
 		must(s.SetTransportProtocolOption(tcp.ProtocolNumber, option))
 	}
 	forwarder := tcp.NewForwarder(s.Stack, bufferSize, maxHandshakes, func(r *tcp.ForwarderRequest) {
-		n.handler.Connect(newRequest(r))
+		n.handler.Connect(s.newRequest(r))
 	})
 	s.SetTransportProtocolHandler(tcp.ProtocolNumber, forwarder.HandlePacket)
 	s.SetTransportProtocolHandler(udp.ProtocolNumber, func(id stack.TransportEndpointID, packet *stack.PacketBuffer) bool {

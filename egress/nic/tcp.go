@@ -18,14 +18,15 @@ import (
 type Request struct {
 	Ends
 	pending *tcp.ForwarderRequest
+	stack   *tcpStack
 }
 
-func newRequest(r *tcp.ForwarderRequest) *Request {
+func (s *tcpStack) newRequest(r *tcp.ForwarderRequest) *Request {
 	id := r.ID()
 	return &Request{Ends{
 		netip.AddrPortFrom(toAddr(id.RemoteAddress), id.RemotePort),
 		netip.AddrPortFrom(toAddr(id.LocalAddress), id.LocalPort),
-	}, r}
+	}, r, s}
 }
 
 // Refuse answers with a reset, unless the request has been answered.
@@ -46,7 +47,7 @@ func (r *Request) Accept() (*Conn, error) {
 	if err != nil {
 		return nil, errors.New(err.String())
 	}
-	return newConn(endpoint, queue), nil
+	return r.stack.newConn(endpoint, queue), nil
 }
 
 // Dial connects to the guest's port from the address from. If nothing listens
@@ -83,7 +84,7 @@ func (n *NIC) Dial(ctx context.Context, from netip.Addr, port uint16) (*Conn, er
 		}
 		return nil, errors.New(err.String())
 	}
-	return newConn(endpoint, queue), nil
+	return s.newConn(endpoint, queue), nil
 }
 
 // Conn is a TCP connection with the guest. One goroutine at a time may write to it.
@@ -91,6 +92,7 @@ type Conn struct {
 	*gonet.TCPConn
 	endpoint tcpip.Endpoint
 	queue    *waiter.Queue
+	stack    *tcpStack
 	// sendSize is the most that may wait for the guest.
 	sendSize int64
 	// recent counts the bytes of the latest writes, and earlier those of the writeBatch before them.
@@ -98,8 +100,8 @@ type Conn struct {
 	recent, earlier int64
 }
 
-func newConn(endpoint tcpip.Endpoint, queue *waiter.Queue) *Conn {
-	return &Conn{TCPConn: gonet.NewTCPConn(queue, endpoint), endpoint: endpoint, queue: queue, sendSize: bufferSize, earlier: bufferSize}
+func (s *tcpStack) newConn(endpoint tcpip.Endpoint, queue *waiter.Queue) *Conn {
+	return &Conn{TCPConn: gonet.NewTCPConn(queue, endpoint), endpoint: endpoint, queue: queue, stack: s, sendSize: bufferSize, earlier: bufferSize}
 }
 
 // Shrink gives a new connection smaller buffers.
@@ -120,7 +122,11 @@ func (c *Conn) Write(p []byte) (int, error) {
 	}
 	c.writes++
 	c.recent += int64(len(p))
-	if options, size := c.endpoint.SocketOptions(), min(c.earlier+c.recent, c.sendSize); size != options.GetSendBufferSize() {
+	limit := c.sendSize
+	if c.earlier+c.recent > 2*wideBuffer && c.stack.widen(c) {
+		limit = wideBuffer
+	}
+	if options, size := c.endpoint.SocketOptions(), min(c.earlier+c.recent, limit); size != options.GetSendBufferSize() {
 		options.SetSendBufferSize(size, true)
 	}
 	return c.TCPConn.Write(p)
