@@ -16,7 +16,6 @@ import (
 	"github.com/rouse-vm/rouse/internal/assets"
 	"github.com/rouse-vm/rouse/internal/driver"
 	"github.com/rouse-vm/rouse/internal/testbed"
-	"github.com/rouse-vm/rouse/internal/testbed/debian"
 	"github.com/rouse-vm/rouse/internal/tsc"
 )
 
@@ -26,7 +25,11 @@ type lab struct {
 	kernel, initramfs, disk string
 	tscKHz                  int64
 	store                   *image.Store
-	imported                map[bool]labImage // by workload.debian
+	imported                map[string]labImage // by name
+
+	// What rows leave for one another.
+	server *testbed.Server
+	kept   pair
 }
 
 type labImage struct {
@@ -36,7 +39,7 @@ type labImage struct {
 }
 
 func newLab(ctx context.Context) (_ *lab, err error) {
-	l := &lab{tscKHz: tsc.KHz(), imported: map[bool]labImage{}}
+	l := &lab{tscKHz: tsc.KHz(), imported: map[string]labImage{}}
 	if l.dir, err = os.MkdirTemp("", "rouse-bench-"); err != nil {
 		return nil, err
 	}
@@ -64,7 +67,7 @@ func (l *lab) packKernel() error {
 }
 
 func (l *lab) image(ctx context.Context, w workload) (img labImage, err error) {
-	if img, ok := l.imported[w.debian]; ok {
+	if img, ok := l.imported[w.imageName()]; ok {
 		return img, nil
 	}
 	if img.archive, err = l.archive(ctx, w); err != nil {
@@ -81,7 +84,7 @@ func (l *lab) image(ctx context.Context, w workload) (img labImage, err error) {
 	if img.path, err = l.store.Path(img.Digest); err == nil {
 		img.plainPath, err = l.store.PlainPath(ctx, img.Digest)
 	}
-	l.imported[w.debian] = img
+	l.imported[w.imageName()] = img
 	return img, err
 }
 
@@ -89,15 +92,15 @@ func (l *lab) archive(ctx context.Context, w workload) (string, error) {
 	if !w.debian {
 		return testbed.AppArchive()
 	}
-	img, err := debian.Image(ctx)
+	img, err := w.debianImage(ctx)
 	if err != nil {
 		return "", err
 	}
-	path := filepath.Join(l.dir, "debian.tar")
+	path := filepath.Join(l.dir, w.imageName()+".tar")
 	return path, tarball.WriteToFile(path, name.MustParseReference("debian:bench"), img)
 }
 
-func (l *lab) close() error { return os.RemoveAll(l.dir) }
+func (l *lab) close() error { return errors.Join(l.forget(), os.RemoveAll(l.dir)) }
 
 // succeed runs a program to its end.
 func succeed(cmd *exec.Cmd) error {

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strconv"
 	"time"
 
@@ -11,41 +10,6 @@ import (
 
 	"github.com/rouse-vm/rouse/api"
 )
-
-// wake times a parked sandbox to its response. Through REST or the CLI, that is
-// the call and then a request.
-func wake(w workload, depth api.Depth, via door) setUp {
-	return func(ctx context.Context, r *rig) (ours, baseline sample, err error) {
-		var args []string
-		if depth == api.DepthMemory {
-			args = []string{"--warm-cache", "0"}
-		}
-		id, plain, err := r.startBoth(ctx, w, args...)
-		if err != nil {
-			return nil, nil, err
-		}
-		call := map[door]func() error{
-			byURL:  func() error { return nil },
-			byREST: func() error { return r.done(r.Client.Wake(ctx, id, api.WakeRequest{}, "")) },
-			byCLI:  func() error { return succeed(r.Command(ctx, "wake", id)) },
-		}[via]
-		ours = func() (time.Duration, error) {
-			if err := r.done(r.Client.Park(ctx, id, api.ParkRequest{NoMemory: depth == api.DepthCold}, "")); err != nil {
-				return 0, err
-			}
-			took, err := timed(call, r.visit(ctx, id, "/"))
-			sandbox, getErr := r.Client.Get(ctx, id)
-			if err = errors.Join(err, getErr); err == nil && sandbox.LastWake != depth {
-				err = fmt.Errorf("the wake was %s: %s", sandbox.LastWake, sandbox.Reason)
-			}
-			return took, err
-		}
-		if depth == api.DepthCold {
-			return ours, timeBoots(ctx, plain), nil
-		}
-		return ours, plain.timeRestore(ctx), nil
-	}
-}
 
 // change is the request that a guest serves between two saves.
 func change(w workload) string {
@@ -55,9 +19,10 @@ func change(w workload) string {
 	return "/count"
 }
 
+// park times a park after a wake.
 func park(w workload) setUp {
 	return func(ctx context.Context, r *rig) (ours, baseline sample, err error) {
-		id, plain, err := r.startBoth(ctx, w)
+		id, plain, err := r.startKept(ctx, w)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -65,7 +30,7 @@ func park(w workload) setUp {
 			if err := r.visit(ctx, id, change(w))(); err != nil {
 				return 0, err
 			}
-			return timed(func() error { return r.done(r.Client.Park(ctx, id, api.ParkRequest{}, "")) })
+			return timed(func() error { return r.park(ctx, id) })
 		}, plain.timeSave(ctx, change(w)), nil
 	}
 }
@@ -73,7 +38,7 @@ func park(w workload) setUp {
 // snapshot times a snapshot of disk and memory.
 func snapshot(w workload) setUp {
 	return func(ctx context.Context, r *rig) (ours, baseline sample, err error) {
-		id, plain, err := r.startBoth(ctx, w)
+		id, plain, err := r.startKept(ctx, w)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -101,12 +66,12 @@ func create(w workload, via door) setUp {
 		request.Name = "new"
 		call := func() error { return r.done(r.Client.Create(ctx, request, "")) }
 		if via == byCLI {
-			args := []string{"new", "--name", request.Name, "--image", imageName, "--memory", w.memory.String(), "--port", strconv.Itoa(int(w.port)), "--"}
+			args := []string{"new", "--name", request.Name, "--image", w.imageName(), "--memory", w.memory.String(), "--port", strconv.Itoa(int(w.port)), "--"}
 			call = func() error { return succeed(r.Command(ctx, append(args, w.command...)...)) }
 		}
 		plain, err := r.newPlainGuest(ctx)
 		return func() (time.Duration, error) {
-			took, err := timed(call, r.visit(ctx, request.Name, "/"))
+			took, err := timedTo(r.fetch(ctx, request.Name, "/"), call)
 			return took, errors.Join(err, r.done(r.Client.Remove(ctx, request.Name, "")))
 		}, timeBoots(ctx, plain), err
 	}
@@ -115,24 +80,62 @@ func create(w workload, via door) setUp {
 // fork times a running sandbox's fork to the last child's first response.
 func fork(w workload, children int) setUp {
 	return func(ctx context.Context, r *rig) (ours, baseline sample, err error) {
-		id, plain, err := r.startBoth(ctx, w)
-		guests := []*plainGuest{plain}
-		for err == nil && len(guests) < children {
-			plain, err = r.newPlainGuest(ctx)
-			guests = append(guests, plain)
+		id, err := "", r.start(ctx, w)
+		if err == nil {
+			id, err = r.launch(ctx)
+		}
+		guests := make([]*plainGuest, children)
+		for i := 0; i < children && err == nil; i++ {
+			guests[i], err = r.newPlainGuest(ctx)
 		}
 		return func() (time.Duration, error) {
+			if err := r.visit(ctx, id, change(w))(); err != nil {
+				return 0, err
+			}
 			var op api.Operation
-			took, err := timed(func() (err error) {
-				op, err = r.Await(r.Client.Fork(ctx, id, api.ForkRequest{Count: children}, ""))
-				return err
-			}, func() error {
-				return each(op.Children, func(child api.Child) error { return r.visit(ctx, child.SandboxID, "/")() })
+			took, err := timedTo(func() (_ time.Time, err error) {
+				if op, err = r.Await(r.Client.Fork(ctx, id, api.ForkRequest{Count: children}, "")); err != nil {
+					return time.Time{}, err
+				}
+				var requests []fetch
+				for _, child := range op.Children {
+					requests = append(requests, r.fetch(ctx, child.SandboxID, "/"))
+				}
+				return together(requests)()
 			})
-			return took, errors.Join(err, each(op.Children, func(child api.Child) error {
-				return r.done(r.Client.Remove(ctx, child.SandboxID, ""))
-			}))
+			return took, errors.Join(err, r.removeChildren(ctx, op))
 		}, timeBoots(ctx, guests...), err
+	}
+}
+
+func (r *rig) removeChildren(ctx context.Context, fork api.Operation) error {
+	return each(fork.Children, func(child api.Child) error { return r.done(r.Client.Remove(ctx, child.SandboxID, "")) })
+}
+
+// forkPause is the pause as the source's clients feel it: the slowest of the requests
+// that one of them sends, 2 ms apart, for as long as a fork lasts.
+func forkPause(w workload) setUp {
+	return func(ctx context.Context, r *rig) (ours, baseline sample, err error) {
+		id, plain, err := r.startKept(ctx, w)
+		return func() (slowest time.Duration, err error) {
+			var op api.Operation
+			forked := make(chan error, 1)
+			awaitQuiet()
+			go func() {
+				var err error
+				op, err = r.Await(r.Client.Fork(ctx, id, api.ForkRequest{Count: 1}, ""))
+				forked <- err
+			}()
+			for err == nil && len(forked) == 0 {
+				start := time.Now()
+				var answered time.Time
+				answered, err = r.fetch(ctx, id, change(w))()
+				slowest = max(slowest, answered.Sub(start))
+				time.Sleep(2 * time.Millisecond)
+			}
+			err = errors.Join(err, <-forked)
+			return slowest, errors.Join(err, r.removeChildren(ctx, op))
+		}, plain.timeSave(ctx, change(w)), err
 	}
 }
 

@@ -1,6 +1,6 @@
 // Command bench times Rouse beside plain QEMU, runsc and OpenSSH, taking turns on the
-// same guest and the same work. Its arguments select the rows whose names start
-// with them; docs/performance.md describes each row.
+// same guest and the same work. Its arguments are the names of rows, or patterns such
+// as wake-*; docs/performance.md describes each row.
 package main
 
 import (
@@ -10,22 +10,33 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/rouse-vm/rouse/internal/testbed"
 )
 
+type options struct {
+	samples         int
+	output, runtime string
+	only, merge     bool
+}
+
 func main() {
-	samples := flag.Int("n", 0, "samples for each row, if not its own number")
-	output := flag.String("o", "bench/out/results.json", "where to write the results")
-	runtime := flag.String("runtime", "both", "run the rows on `both|microvm|gvisor`")
+	var o options
+	flag.IntVar(&o.samples, "n", 0, "samples for each row, if not its own number")
+	flag.StringVar(&o.output, "o", "bench/out/results.json", "where to write the results; the tables (.md) and the plot (.svg) go beside them")
+	flag.StringVar(&o.runtime, "runtime", "both", "run the rows on `both|microvm|gvisor`")
+	flag.BoolVar(&o.only, "only", false, "run a named row without the rows that complete it")
+	flag.BoolVar(&o.merge, "merge", false, "keep the earlier results of the rows that are not run")
 	flag.Parse()
-	selected, err := choose(rows(), flag.Args())
+	selected, err := choose(rows(), flag.Args(), o.only)
 	if err == nil {
 		isolate(selected)
-		err = errors.Join(run(selected, *runtime, *samples, *output), testbed.Cleanup())
+		err = errors.Join(run(selected, o), testbed.Cleanup())
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -33,10 +44,10 @@ func main() {
 	}
 }
 
-func run(selected []row, runtime string, samples int, output string) (err error) {
+func run(selected []row, o options) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	trials, err := onRuntimes(ctx, selected, runtime)
+	trials, err := onRuntimes(ctx, selected, o.runtime)
 	if err != nil {
 		return err
 	}
@@ -48,38 +59,45 @@ func run(selected []row, runtime string, samples int, output string) (err error)
 
 	var results []result
 	var failed error
-	printHeader(os.Stdout)
 	for _, row := range trials {
-		if samples > 0 {
-			row.samples = samples
+		if o.samples > 0 {
+			row.samples = o.samples
 		}
+		start := time.Now()
 		r, err := row.measure(ctx, lab)
 		if err != nil {
 			// The other rows are still worth their time.
 			failed = errors.Join(failed, fmt.Errorf("%s on %s: %w", row.name, row.runtime, err))
-			fmt.Println(row.name, "failed")
+			fmt.Fprintf(os.Stderr, "%s on %s failed\n", row.name, row.runtime)
 			if ctx.Err() != nil {
 				break
 			}
 			continue
 		}
-		r.print(os.Stdout)
+		fmt.Fprintf(os.Stderr, "%s on %s: %.2fx, measured in %.0f s\n", row.name, row.runtime, r.Speedup, time.Since(start).Seconds())
 		results = append(results, r)
 	}
-	return errors.Join(failed, writeResults(output, results))
+	fmt.Print(tables(results))
+	return errors.Join(failed, publish(o.output, results, o.merge))
 }
 
-func choose(all []row, prefixes []string) ([]row, error) {
-	var names []string
+// choose returns the rows that match any of the patterns, or all if there are none.
+func choose(all []row, patterns []string, only bool) ([]row, error) {
+	if len(patterns) == 0 {
+		return all, nil
+	}
+	var names, chosen []string
 	for _, row := range all {
 		names = append(names, row.name)
 	}
-	for _, prefix := range prefixes {
-		if !slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, prefix) }) {
-			return nil, fmt.Errorf("no row starts with %q; there are %s", prefix, strings.Join(names, ", "))
+	for _, pattern := range patterns {
+		matches := slices.DeleteFunc(slices.Clone(names), func(name string) bool { ok, _ := path.Match(pattern, name); return !ok })
+		if len(matches) == 0 {
+			return nil, fmt.Errorf("no row matches %q; there are %s", pattern, strings.Join(names, ", "))
+		}
+		if chosen = append(chosen, matches...); !only {
+			chosen = append(chosen, companions[pattern]...)
 		}
 	}
-	return slices.DeleteFunc(all, func(r row) bool {
-		return len(prefixes) > 0 && !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(r.name, prefix) })
-	}), nil
+	return slices.DeleteFunc(all, func(r row) bool { return !slices.Contains(chosen, r.name) }), nil
 }

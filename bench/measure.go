@@ -2,30 +2,27 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 )
 
-const (
-	// warmUps are samples that are not counted: they boot templates and fill caches.
-	warmUps = 2
-	// settle keeps the tail of one side's work out of the other's time.
-	settle = 200 * time.Millisecond
-)
+// warmUps are samples that are not counted: they boot templates and fill caches.
+const warmUps = 2
 
 // row is one comparison.
 type row struct {
 	name, baselineName string
 	samples            int
-	setUp              setUp
+	method             method
+}
+
+// method measures a row. What it starts ends with the rig.
+type method interface {
+	measure(ctx context.Context, r *rig, samples int) (result, error)
 }
 
 // trial is a row on one runtime.
@@ -34,95 +31,138 @@ type trial struct {
 	runtime string
 }
 
-// setUp readies both sides. What it starts ends with the rig.
+func (row trial) measure(ctx context.Context, lab *lab) (_ result, err error) {
+	rig := &rig{lab: lab, wanted: row.runtime}
+	defer func() { err = errors.Join(err, rig.close(err != nil)) }()
+	r, err := row.method.measure(ctx, rig, row.samples)
+	r.Name, r.BaselineName, r.Runtime, r.Accelerator = row.name, row.baselineName, rig.runtime.Name, rig.runtime.Accelerator
+	if err == nil && rig.amend != nil {
+		rig.amend(&r)
+	}
+	return r, err
+}
+
+// setUp is the usual method: it readies two sides, which then take turns at being timed.
 type setUp func(ctx context.Context, r *rig) (ours, baseline sample, err error)
 
 // sample does the work once, and returns the time of the part that counts.
 type sample func() (time.Duration, error)
 
-// timed runs the steps in turn, after a pause, and times them together.
+func (s setUp) measure(ctx context.Context, r *rig, samples int) (result, error) {
+	ours, baseline, err := s(ctx, r)
+	if err != nil {
+		return result{}, err
+	}
+	times, err := alternate(ctx, warmUps+samples, ours, baseline)
+	if err != nil {
+		return result{}, err
+	}
+	return compare("ms", times[0][warmUps:], times[1][warmUps:], percentile), nil
+}
+
+// alternate takes n samples of each side, in turn.
+func alternate[T any](ctx context.Context, n int, ours, baseline func() (T, error)) (taken [2][]T, err error) {
+	for range n {
+		for side, take := range []func() (T, error){ours, baseline} {
+			value, err := take()
+			if err := errors.Join(err, ctx.Err()); err != nil {
+				return taken, fmt.Errorf("%s: %w", []string{"Rouse", "the baseline"}[side], err)
+			}
+			taken[side] = append(taken[side], value)
+		}
+	}
+	return taken, nil
+}
+
+// compare sums up samples of which less is better. at gives a percentile of them, in the unit.
+func compare[T any](unit string, ours, baseline []T, at func([]T, int) float64) result {
+	r := result{
+		Unit: unit, Samples: len(ours),
+		Ours: at(ours, 50), OursP99: at(ours, 99), Baseline: at(baseline, 50), BaselineP99: at(baseline, 99),
+	}
+	if r.Ours > 0 {
+		r.Speedup = math.Round(100*r.Baseline/r.Ours) / 100
+	}
+	return r
+}
+
+// percentile is in milliseconds.
+func percentile(times []time.Duration, p int) float64 {
+	return float64(nearestRank(times, p).Microseconds()) / 1000
+}
+
+// megabytes is a percentile of sizes in bytes.
+func megabytes(sizes []int64, p int) float64 { return float64(nearestRank(sizes, p)/1000) / 1000 }
+
+func nearestRank[T ~int64](values []T, p int) T {
+	return slices.Sorted(slices.Values(values))[(p*len(values)+99)/100-1]
+}
+
+// timed runs the steps in turn, once all else has settled, and times them together.
 func timed(steps ...func() error) (time.Duration, error) {
-	time.Sleep(settle)
+	return timedTo(func() (time.Time, error) { return time.Now(), nil }, steps...)
+}
+
+// fetch makes a request, and returns when the first byte of its response came.
+type fetch func() (time.Time, error)
+
+// timedTo is timed up to the first byte of a request that follows the steps.
+func timedTo(request fetch, steps ...func() error) (time.Duration, error) {
+	awaitQuiet()
 	start := time.Now()
 	for _, step := range steps {
 		if err := step(); err != nil {
 			return 0, err
 		}
 	}
-	return time.Since(start), nil
+	end, err := request()
+	return end.Sub(start), err
 }
 
-// result is an entry of results.json. Ours and Baseline are medians.
-type result struct {
-	Name         string  `json:"name"`
-	Runtime      string  `json:"runtime"`
-	Accelerator  string  `json:"accelerator"`
-	Unit         string  `json:"unit"`
-	Ours         float64 `json:"ours"`
-	OursP99      float64 `json:"ours_p99"`
-	Baseline     float64 `json:"baseline"`
-	BaselineP99  float64 `json:"baseline_p99"`
-	BaselineName string  `json:"baseline_name"`
-	Speedup      float64 `json:"speedup"`
-	Samples      int     `json:"samples"`
-	// Note says what the figures are, if they are not times.
-	Note string `json:"note,omitempty"`
+// step is a fetch whose time does not matter.
+func (f fetch) step() error {
+	_, err := f()
+	return err
 }
 
-func (row trial) measure(ctx context.Context, lab *lab) (_ result, err error) {
-	rig := &rig{lab: lab, wanted: row.runtime}
-	defer func() { err = errors.Join(err, rig.close()) }()
-	ours, baseline, err := row.setUp(ctx, rig)
-	if err != nil {
-		return result{}, err
-	}
-	var times [2][]time.Duration
-	for n := range warmUps + row.samples {
-		for side, take := range []sample{ours, baseline} {
-			took, err := take()
-			if err := errors.Join(err, ctx.Err()); err != nil {
-				return result{}, fmt.Errorf("%s: %w", []string{"Rouse", row.baselineName}[side], err)
-			}
-			if n >= warmUps {
-				times[side] = append(times[side], took)
+// together makes requests at once, and returns the last of their first bytes.
+func together(requests []fetch) fetch {
+	return func() (time.Time, error) {
+		times := make(chan time.Time, len(requests))
+		err := each(requests, func(request fetch) error {
+			at, err := request()
+			times <- at
+			return err
+		})
+		var last time.Time
+		for range requests {
+			if at := <-times; at.After(last) {
+				last = at
 			}
 		}
-	}
-	r := result{
-		Name: row.name, Runtime: rig.runtime.Name, Accelerator: rig.runtime.Accelerator, Unit: "ms",
-		Ours: percentile(times[0], 50), OursP99: percentile(times[0], 99),
-		Baseline: percentile(times[1], 50), BaselineP99: percentile(times[1], 99),
-		BaselineName: row.baselineName, Samples: row.samples,
-	}
-	r.Speedup = math.Round(100*r.Baseline/r.Ours) / 100
-	if rig.amend != nil {
-		rig.amend(&r)
-	}
-	return r, nil
-}
-
-// percentile is by nearest rank, in milliseconds.
-func percentile(times []time.Duration, p int) float64 {
-	rank := (p*len(times) + 99) / 100
-	return float64(slices.Sorted(slices.Values(times))[rank-1].Microseconds()) / 1000
-}
-
-func printHeader(w io.Writer) {
-	fmt.Fprintf(w, "%-19s %-9s %3s %8s %8s %9s %8s %8s  %s\n", "times in ms", "on", "n", "p50", "p99", "base p50", "p99", "speedup", "baseline")
-}
-
-func (r result) print(w io.Writer) {
-	fmt.Fprintf(w, "%-19s %-9s %3d %8.1f %8.1f %9.1f %8.1f %7.2fx  %s\n",
-		r.Name, strings.Replace(r.Accelerator, "native", r.Runtime, 1), r.Samples, r.Ours, r.OursP99, r.Baseline, r.BaselineP99, r.Speedup, r.BaselineName)
-	if r.Note != "" {
-		fmt.Fprintf(w, "  (%s)\n", r.Note)
+		return last, err
 	}
 }
 
-func writeResults(path string, results []result) error {
-	text, err := json.MarshalIndent(results, "", "  ")
-	if err := errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755)); err != nil {
-		return err
+// settle is how long both sides must have been idle before either is timed.
+const settle = 120 * time.Millisecond
+
+// awaitQuiet keeps the tail of one side's work, such as replacing a spare VMM, out of
+// the other's time. Guests that never go idle cost each sample a few seconds.
+func awaitQuiet() {
+	for deadline := time.Now().Add(4 * time.Second); time.Now().Before(deadline); {
+		before := childrenCPU()
+		time.Sleep(settle)
+		// The sum falls when a process ends, which is work too.
+		if (childrenCPU() - before).Abs() < settle/8 {
+			return
+		}
 	}
-	return os.WriteFile(path, append(text, '\n'), 0o644)
+}
+
+func childrenCPU() (sum time.Duration) {
+	for _, pid := range children(os.Getpid()) {
+		sum += cpuTime(pid)
+	}
+	return sum
 }

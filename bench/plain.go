@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/guest"
 	"github.com/rouse-vm/rouse/guest/channel"
 	"github.com/rouse-vm/rouse/guest/protocol"
@@ -52,23 +53,36 @@ type monitor interface {
 	useNetwork(ctx context.Context) (host string, err error)
 }
 
-func (r *rig) newPlainGuest(ctx context.Context) (p *plainGuest, err error) {
-	p = &plainGuest{lab: r.lab, workload: r.workload, netdev: r.workload.netdev}
-	if p.image, err = r.lab.image(ctx, r.workload); err != nil {
+// newPlainGuest readies a guest for the rig's workload, which ends with the rig.
+func (r *rig) newPlainGuest(ctx context.Context) (*plainGuest, error) {
+	p, err := r.lab.newPlainGuest(ctx, r.workload, r.runtime)
+	if err == nil {
+		r.undo = append(r.undo, p.close)
+	}
+	return p, err
+}
+
+func (l *lab) newPlainGuest(ctx context.Context, w workload, runtime api.Runtime) (p *plainGuest, err error) {
+	p = &plainGuest{lab: l, workload: w, netdev: w.netdev}
+	if p.image, err = l.image(ctx, w); err != nil {
 		return nil, err
 	}
-	if p.dir, err = os.MkdirTemp(r.lab.dir, "plain-"); err != nil {
+	if p.dir, err = os.MkdirTemp(l.dir, "plain-"); err != nil {
 		return nil, err
 	}
-	r.undo = append(r.undo, func() error { p.kill(); return os.RemoveAll(p.dir) })
-	if r.runtime.Name == gvisor.Name {
+	if runtime.Name == gvisor.Name {
 		p.monitor, err = newPlainRunsc(p)
 		return p, err
 	}
 	p.monitor = &plainQEMU{plainGuest: p, hardware: vmm.Hardware{
-		Layout: vmm.Layout, KVM: r.runtime.Accelerator == "kvm", CPUs: 1, Memory: int64(r.workload.memory),
+		Layout: vmm.Layout, KVM: runtime.Accelerator == "kvm", CPUs: 1, Memory: int64(w.memory),
 	}}
-	return p, sparse.Copy(ctx, r.lab.disk, p.path("disk"))
+	return p, sparse.Copy(ctx, l.disk, p.path("disk"))
+}
+
+func (p *plainGuest) close() error {
+	p.kill()
+	return os.RemoveAll(p.dir)
 }
 
 func (p *plainGuest) path(name string) string { return filepath.Join(p.dir, name) }
@@ -92,6 +106,27 @@ func (p *plainGuest) boot(ctx context.Context) error {
 	return errors.Join(err, p.guest.Boot(ctx), p.guest.Start(ctx, protocol.Command{Args: p.workload.command, Env: p.image.Config.Env}))
 }
 
+// launch boots, and waits until the workload listens.
+func (p *plainGuest) launch(ctx context.Context) error {
+	if err := p.boot(ctx); err != nil {
+		return err
+	}
+	conn, err := p.guest.Dial(ctx, p.workload.port, testbed.Limit)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+// shelve saves the guest and ends it.
+func (p *plainGuest) shelve(ctx context.Context) error {
+	if p.process == nil {
+		return errors.New("the plain guest is not running")
+	}
+	defer p.kill()
+	return p.save(ctx)
+}
+
 // save leaves a guest that is only fit to be killed.
 func (p *plainGuest) save(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, testbed.Limit)
@@ -110,45 +145,55 @@ func (p *plainGuest) kill() {
 	p.process = nil
 }
 
-// visit is a step that gets a path from the workload.
-func (p *plainGuest) visit(ctx context.Context, path string) func() error {
-	return func() error {
+// fetch gets a path from the workload.
+func (p *plainGuest) fetch(ctx context.Context, path string) fetch {
+	return func() (firstByte time.Time, err error) {
 		ctx, cancel := context.WithTimeout(ctx, testbed.Limit)
 		defer cancel()
 		conn, err := p.guest.Dial(ctx, p.workload.port, testbed.Limit)
 		if err != nil {
-			return err
+			return firstByte, err
 		}
 		defer conn.Close()
 		_ = conn.SetDeadline(time.Now().Add(testbed.Limit))
 		fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: plain\r\n\r\n", path)
-		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		reader := bufio.NewReader(conn)
+		_, _ = reader.Peek(1)
+		firstByte = time.Now()
+		response, err := http.ReadResponse(reader, nil)
 		if err != nil {
-			return err
+			return firstByte, err
 		}
 		defer response.Body.Close()
-		if response.StatusCode != http.StatusOK {
-			return fmt.Errorf("status %s", response.Status)
+		if _, err = io.Copy(io.Discard, response.Body); err == nil && response.StatusCode != http.StatusOK {
+			err = fmt.Errorf("status %s", response.Status)
 		}
-		_, err = io.Copy(io.Discard, response.Body)
-		return err
+		return firstByte, err
 	}
+}
+
+// visit is a fetch as a step.
+func (p *plainGuest) visit(ctx context.Context, path string) func() error {
+	return p.fetch(ctx, path).step
+}
+
+// firstResponses starts guests side by side, and makes a request of each.
+func firstResponses(ctx context.Context, start func(*plainGuest, context.Context) error, guests []*plainGuest) fetch {
+	var requests []fetch
+	for _, p := range guests {
+		requests = append(requests, func() (time.Time, error) {
+			if err := start(p, ctx); err != nil {
+				return time.Time{}, err
+			}
+			return p.fetch(ctx, "/")()
+		})
+	}
+	return together(requests)
 }
 
 // step binds a method to a context.
 func step(ctx context.Context, do func(context.Context) error) func() error {
 	return func() error { return do(ctx) }
-}
-
-// timeRestore is a sample of a restore, to the response.
-func (p *plainGuest) timeRestore(ctx context.Context) sample {
-	return func() (time.Duration, error) {
-		if err := p.save(ctx); err != nil {
-			return 0, err
-		}
-		p.kill()
-		return timed(step(ctx, p.restore), p.visit(ctx, "/"))
-	}
 }
 
 // timeSave is a sample of a save, after the guest has served a path.
@@ -178,9 +223,7 @@ func timeBoots(ctx context.Context, guests ...*plainGuest) sample {
 		if err := stop(); err != nil {
 			return 0, err
 		}
-		took, err := timed(func() error {
-			return each(guests, func(p *plainGuest) error { return errors.Join(p.boot(ctx), p.visit(ctx, "/")()) })
-		})
+		took, err := timedTo(firstResponses(ctx, (*plainGuest).boot, guests))
 		return took, errors.Join(err, stop())
 	}
 }

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/http/httptrace"
 	"slices"
+	"time"
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/internal/testbed"
 )
-
-const imageName = "bench"
 
 // rig is one row's roused, and all else that ends with the row.
 type rig struct {
@@ -21,23 +21,41 @@ type rig struct {
 	runtime  api.Runtime
 	workload workload
 	undo     []func() error
-	// amend, if a row sets it, turns the result into that row's own unit.
+	// amend, if a row sets it, adds to the result or turns it into that row's own unit.
 	amend func(*result)
 }
 
-// start runs roused, with its defaults but for args, and gives it the workload's image.
-func (r *rig) start(ctx context.Context, w workload, args ...string) error {
-	img, err := r.lab.image(ctx, w)
-	if err != nil {
+// start runs a new roused, with its defaults but for args, and gives it the workload's
+// image. Rows share a data folder, for the images and templates in it.
+func (r *rig) start(ctx context.Context, w workload, args ...string) (err error) {
+	if r.Server, err = r.lab.serve(ctx, append(args, "--runtime", r.wanted)); err != nil {
 		return err
 	}
-	if r.Server, err = testbed.Start(ctx, testbed.Options{Args: append(args, "--runtime", r.wanted)}); err != nil {
-		return err
-	}
-	r.undo = append(r.undo, r.Close)
-	info, err := r.Client.Info(ctx)
+	r.undo = append(r.undo, func() error { return errors.Join(r.removeSandboxes(ctx), r.Stop()) })
+	return r.equip(ctx, w)
+}
+
+// equip gives the rig's roused the workload's image, unless it has it.
+func (r *rig) equip(ctx context.Context, w workload) error {
+	img, imageErr := r.lab.image(ctx, w)
+	info, infoErr := r.Client.Info(ctx)
+	images, err := r.Client.Images(ctx)
 	r.runtime, r.workload = info.Runtime, w
-	return errors.Join(err, succeed(r.Command(ctx, "image", "import", imageName, img.archive)))
+	if err := errors.Join(imageErr, infoErr, err); err != nil || slices.ContainsFunc(images, func(i api.Image) bool { return i.Name == w.imageName() }) {
+		return err
+	}
+	return succeed(r.Command(ctx, "image", "import", w.imageName(), img.archive))
+}
+
+// removeSandboxes spares the one that is kept for the next row.
+func (r *rig) removeSandboxes(ctx context.Context) error {
+	page, err := r.Client.List(ctx, api.SandboxFilter{})
+	for _, sandbox := range page.Items {
+		if sandbox.ID != r.lab.kept.id {
+			err = errors.Join(err, r.done(r.Client.Remove(ctx, sandbox.ID, "")))
+		}
+	}
+	return err
 }
 
 // startBoth leaves the workload running in a sandbox, and in a plain guest.
@@ -45,46 +63,61 @@ func (r *rig) startBoth(ctx context.Context, w workload, args ...string) (id str
 	if err := r.start(ctx, w, args...); err != nil {
 		return "", nil, err
 	}
-	request := r.request()
-	request.WaitPort = w.port
-	op, err := r.Await(r.Client.Create(ctx, request, ""))
-	if err != nil {
-		return "", nil, err
-	}
 	if plain, err = r.newPlainGuest(ctx); err != nil {
 		return "", nil, err
 	}
-	if err := plain.boot(ctx); err != nil {
-		return "", nil, err
-	}
-	conn, err := plain.guest.Dial(ctx, w.port, testbed.Limit)
-	if err != nil {
-		return "", nil, err
-	}
-	return op.SandboxID, plain, conn.Close()
+	id, err = r.launchBeside(ctx, plain)
+	return id, plain, err
+}
+
+// launchBeside starts a sandbox and a plain guest at once, and waits until both listen.
+func (r *rig) launchBeside(ctx context.Context, plain *plainGuest) (id string, err error) {
+	booted := make(chan error)
+	go func() { booted <- plain.launch(ctx) }()
+	id, err = r.launch(ctx)
+	return id, errors.Join(err, <-booted)
+}
+
+// launch creates a sandbox, and waits until it listens.
+func (r *rig) launch(ctx context.Context) (id string, err error) {
+	request := r.request()
+	request.WaitPort = r.workload.port
+	op, err := r.Await(r.Client.Create(ctx, request, ""))
+	return op.SandboxID, err
 }
 
 func (r *rig) request() api.CreateRequest {
 	w := r.workload
 	return api.CreateRequest{Settings: api.Settings{
-		Image: imageName, Command: w.command, Memory: w.memory, Ports: []api.Port{{Port: w.port}},
+		Image: w.imageName(), Command: w.command, Memory: w.memory, Ports: []api.Port{{Port: w.port}},
 	}}
 }
 
-// visit is a step that gets a path through the router, with the token.
-func (r *rig) visit(ctx context.Context, ref, path string) func() error {
-	return func() error {
-		request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.URL(ref, r.workload.port)+path, nil)
-		if err != nil {
-			return err
-		}
+// get asks the router for a path, with the token.
+func (r *rig) get(ctx context.Context, ref, path string) (reply testbed.Reply, firstByte time.Time, err error) {
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotFirstResponseByte: func() { firstByte = time.Now() }})
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.URL(ref, r.workload.port)+path, nil)
+	if err == nil {
 		request.Header.Set("Rouse-Token", r.Token)
-		reply, err := r.Do(request)
+		reply, err = r.Do(request)
+	}
+	return reply, firstByte, err
+}
+
+// fetch is a get that must succeed.
+func (r *rig) fetch(ctx context.Context, ref, path string) fetch {
+	return func() (time.Time, error) {
+		reply, firstByte, err := r.get(ctx, ref, path)
 		if err == nil && reply.Status != http.StatusOK {
 			err = fmt.Errorf("status %d: %s", reply.Status, reply.Body)
 		}
-		return err
+		return firstByte, err
 	}
+}
+
+// visit is a fetch as a step.
+func (r *rig) visit(ctx context.Context, ref, path string) func() error {
+	return r.fetch(ctx, ref, path).step
 }
 
 // done waits for an operation to succeed.
@@ -93,9 +126,17 @@ func (r *rig) done(op api.Operation, err error) error {
 	return err
 }
 
-func (r *rig) close() (err error) {
+func (r *rig) park(ctx context.Context, ref string) error {
+	return r.done(r.Client.Park(ctx, ref, api.ParkRequest{}, ""))
+}
+
+// close leaves nothing running. After a failure it leaves nothing for the next row either.
+func (r *rig) close(failed bool) (err error) {
 	for _, undo := range slices.Backward(r.undo) {
 		err = errors.Join(err, undo())
+	}
+	if failed || err != nil {
+		err = errors.Join(err, r.lab.forget())
 	}
 	return err
 }

@@ -1,6 +1,10 @@
 package main
 
-import "github.com/rouse-vm/rouse/api"
+import (
+	"slices"
+
+	"github.com/rouse-vm/rouse/api"
+)
 
 // The baselines.
 const (
@@ -9,42 +13,30 @@ const (
 	plainBoot    = "plain QEMU boot"
 )
 
-// workload is a guest that both sides run.
-type workload struct {
-	debian  bool // its image is Debian, and not the test app's
-	command []string
-	port    uint16
-	memory  api.Size
-	// netdev, if set, gives the plain guest a NIC with this other end.
-	netdev string
-}
-
+// rows are in an order that lets neighbours share their guests.
 func rows() []row {
-	var (
-		small  = workload{command: []string{"/bin/app"}, port: 8080, memory: 512 * api.MiB}
-		large  = workload{command: []string{"/bin/app", "-fill", "1024"}, port: 8080, memory: 1536 * api.MiB}
-		nginx  = workload{debian: true, command: []string{"nginx", "-g", "daemon off;"}, port: 80, memory: 512 * api.MiB}
-		python = workload{debian: true, command: []string{"python3", "-m", "http.server"}, port: 8000, memory: 512 * api.MiB}
-	)
-	return []row{
-		{"wake-warm", plainRestore, 50, wake(small, api.DepthWarm, byURL)},
-		{"wake-memory", plainRestore, 50, wake(small, api.DepthMemory, byURL)},
-		{"wake-cold", plainBoot, 30, wake(small, api.DepthCold, byURL)},
-		{"wake-warm-rest", plainRestore, 30, wake(small, api.DepthWarm, byREST)},
-		{"wake-warm-cli", plainRestore, 30, wake(small, api.DepthWarm, byCLI)},
-		{"large-wake-memory", plainRestore, 10, wake(large, api.DepthMemory, byURL)},
-		{"nginx-wake-warm", plainRestore, 30, wake(nginx, api.DepthWarm, byURL)},
-		{"nginx-wake-memory", plainRestore, 30, wake(nginx, api.DepthMemory, byURL)},
-		{"python-wake-warm", plainRestore, 30, wake(python, api.DepthWarm, byURL)},
-		{"python-wake-memory", plainRestore, 30, wake(python, api.DepthMemory, byURL)},
-		{"park", plainSave, 30, park(small)},
-		{"park-large", plainSave, 10, park(large)},
-		{"create", plainBoot, 20, create(small, byREST)},
-		{"create-cli", plainBoot, 10, create(small, byCLI)},
-		{"fork", plainBoot, 20, fork(small, 1)},
-		{"fork-8", "8 plain QEMU boots", 5, fork(small, 8)},
-		{"snapshot", plainSave, 20, snapshot(small)},
-		{"snapshot-large", plainSave, 5, snapshot(large)},
+	return slices.Concat([]row{
+		{"wake-warm", plainRestore, 30, wake(small, api.DepthWarm, byURL)},
+		{"wake-warm-dropped", plainRestore, 8, wakeDropped(small, api.DepthWarm)},
+		{"wake-warm-rest", plainRestore, 8, wake(small, api.DepthWarm, byREST)},
+		{"wake-warm-cli", plainRestore, 8, wake(small, api.DepthWarm, byCLI)},
+		{"wake-memory", plainRestore, 30, wake(small, api.DepthMemory, byURL)},
+		{"wake-memory-dropped", plainRestore, 8, wakeDropped(small, api.DepthMemory)},
+		{"park", plainSave, 8, park(small)},
+		{"snapshot", plainSave, 8, snapshot(small)},
+		{"fork-pause", plainSave, 8, forkPause(small)},
+		{"wake-memory-burst", "8 plain QEMU restores", 3, wakeBurst(small, 8)},
+		{"wake-cold", plainBoot, 3, wakeCold(small)},
+		{"create", plainBoot, 8, create(small, byREST)},
+		{"create-cli", plainBoot, 3, create(small, byCLI)},
+		{"fork", plainBoot, 8, fork(small, 1)},
+		{"fork-4", "4 plain QEMU boots", 3, fork(small, 4)},
+		{"parked-size", "plain QEMU save", 5, parkedSize(small)},
+		{"wake-memory-large", plainRestore, 7, wake(large, api.DepthMemory, byURL)},
+		{"wake-memory-large-dropped", plainRestore, 3, wakeDropped(large, api.DepthMemory)},
+		{"park-again", plainSave, 7, park(large)},
+		{"snapshot-large", plainSave, 3, snapshot(large)},
+	}, appRows("nginx", nginx), appRows("python", python), appRows("node", node), []row{
 		{"router", "Caddy's reverse_proxy", 7, router(caddyProxy)},
 		{"router-nginx", "nginx", 7, router(nginxProxy)},
 		{"exec", "ssh", 30, execute(byCLI)},
@@ -53,14 +45,22 @@ func rows() []row {
 		{"copy-out-4KiB", "scp", 15, copyFile(4*api.KiB, false)},
 		{"copy-in-64MiB", "scp", 5, copyFile(64*api.MiB, true)},
 		{"copy-out-64MiB", "scp", 5, copyFile(64*api.MiB, false)},
-		{"tunnel-down-64MiB", "ssh -L", 5, throughTunnel(bulkPort, download(64*api.MiB))},
-		{"tunnel-up-64MiB", "ssh -L", 5, throughTunnel(bulkPort, upload(64*api.MiB))},
-		{"tunnel-connect-200", "ssh -L", 10, throughTunnel(webPort, requests(200, 1))},
-		{"tunnel-request-500", "ssh -L", 10, throughTunnel(webPort, requests(1, 500))},
+		{"tunnel", "ssh -L", 5, throughTunnel(bulkPort, download(64*api.MiB))},
+		{"tunnel-up", "ssh -L", 5, throughTunnel(bulkPort, upload(64*api.MiB))},
+		{"tunnel-connect", "ssh -L", 10, throughTunnel(webPort, requests(200, 1))},
+		{"tunnel-requests", "ssh -L", 10, throughTunnel(webPort, requests(1, 500))},
 		{"egress-download", "QEMU user networking", 5, guestDownload(256 * api.MiB)},
 		{"egress-connect", "smokescreen", 10, handshakes(smokescreen)},
 		{"egress-connect-nginx", "nginx ssl_preread", 10, handshakes(nginxPreread)},
-		{"egress-dns", "dnsmasq", 10, cachedLookups},
+		{"egress-dns", "dnsmasq", 10, setUp(cachedLookups)},
+	})
+}
+
+func appRows(name string, app workload) []row {
+	return []row{
+		{"wake-warm-" + name, plainRestore, 8, wake(app, api.DepthWarm, byURL)},
+		{"wake-memory-" + name, plainRestore, 8, wake(app, api.DepthMemory, byURL)},
+		{"wake-memory-" + name + "-dropped", plainRestore, 5, wakeDropped(app, api.DepthMemory)},
 	}
 }
 

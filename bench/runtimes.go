@@ -13,7 +13,7 @@ import (
 
 // runscBaselines are the baselines of gVisor's rows, by those of the microVM's.
 var runscBaselines = strings.NewReplacer(
-	plainSave, "plain runsc checkpoint, synced", "QEMU user networking", "runsc on the host's network", "QEMU", "runsc")
+	plainSave, "plain runsc checkpoint, synced", "QEMU save", "runsc checkpoint", "QEMU user networking", "runsc on the host's network", "QEMU", "runsc")
 
 // hasGuest is false for the rows that time only the router or the egress daemon.
 func (row row) hasGuest() bool {

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"syscall"
+)
+
+// survey is a method that takes its own samples.
+type survey func(ctx context.Context, r *rig, samples int) (result, error)
+
+func (s survey) measure(ctx context.Context, r *rig, samples int) (result, error) {
+	return s(ctx, r, samples)
+}
+
+// parkedSize is what the sandboxes' folder grows by when one more is created, answers a
+// request and is parked, disk and all. The baseline is the saved memory alone.
+func parkedSize(w workload) survey {
+	return func(ctx context.Context, r *rig, samples int) (result, error) {
+		// The first sandbox pays for the template.
+		id, plain, err := r.startBoth(ctx, w)
+		if err != nil {
+			return result{}, err
+		}
+		if err := r.park(ctx, id); err != nil {
+			return result{}, err
+		}
+		used := func() (int64, error) {
+			awaitQuiet()
+			return diskUsed(filepath.Join(r.Data, "sandboxes"))
+		}
+		sizes, err := alternate(ctx, samples, func() (int64, error) {
+			before, beforeErr := used()
+			id, err := r.launch(ctx)
+			if err := errors.Join(beforeErr, err); err != nil {
+				return 0, err
+			}
+			err = errors.Join(r.visit(ctx, id, "/")(), r.park(ctx, id))
+			after, afterErr := used()
+			return after - before, errors.Join(err, afterErr)
+		}, func() (int64, error) {
+			if err := errors.Join(plain.visit(ctx, "/")(), plain.shelve(ctx)); err != nil {
+				return 0, err
+			}
+			size, err := diskUsed(plain.path("saved"))
+			return size, errors.Join(err, plain.restore(ctx))
+		})
+		if err != nil {
+			return result{}, err
+		}
+		return compare("MB", sizes[0], sizes[1], megabytes), plain.visit(ctx, "/")()
+	}
+}
+
+// diskUsed counts the blocks under a path, and those of a file with many links once.
+func diskUsed(root string) (sum int64, err error) {
+	seen := map[uint64]bool{}
+	err = filepath.Walk(root, func(_ string, info fs.FileInfo, err error) error {
+		if err != nil {
+			return err
+		}
+		if stat := info.Sys().(*syscall.Stat_t); !seen[stat.Ino] {
+			seen[stat.Ino], sum = true, sum+512*stat.Blocks
+		}
+		return nil
+	})
+	return sum, err
+}
