@@ -88,6 +88,13 @@ type Runtime struct {
 	Accelerator string `json:"accelerator" doc:"kvm or emulated for a microVM, and native for gVisor."`
 	Detail      string `json:"detail,omitempty" doc:"Why this was chosen."`
 	Faster      string `json:"faster,omitempty" doc:"How to get a faster one, if there is one."`
+	Spares      Spares `json:"spares" doc:"VMs that are made ahead of the next starts."`
+}
+
+// Spares counts the VMs that a node makes ahead.
+type Spares struct {
+	Ready   int `json:"ready"`
+	Pending int `json:"pending" doc:"Being made, or waiting for a moment in which no sandbox starts."`
 }
 
 // Info describes a running server.

@@ -37,6 +37,7 @@ type Options struct {
 	Redis             string
 	Accelerator       string
 	Runtime, Kernel   string
+	Spares            uint8
 	WarmCache         api.Size
 	Capacity          api.Resources
 	PortWait          api.Duration
@@ -67,6 +68,7 @@ func (o *Options) Register(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Runtime, "runtime", auto, "what runs new sandboxes: `auto|microvm|gvisor`")
 	flags.StringVar(&o.Accelerator, "accelerator", auto, "what microVMs run on: `auto|kvm|emulated`")
 	flags.StringVar(&o.Kernel, "kernel", assets.Kernel(), "the guests' kernel, as a `PATH`")
+	flags.Uint8Var(&o.Spares, "spares", 2, "VMs to make ahead of the next creates and wakes; 0 makes none")
 	flags.Var(&o.WarmCache, "warm-cache", "memory for parked VMMs that are kept paused; 0 turns warm wakes off")
 	flags.IntVar(&o.Capacity.CPUs, "capacity-cpus", cpusPerCore*runtime.NumCPU(), "running sandboxes may reserve `N` vCPUs in all")
 	flags.Var(&o.Capacity.Memory, "capacity-memory", "memory that running sandboxes may reserve in all")

@@ -19,7 +19,7 @@ func (d *daemon) newDriver(ctx context.Context, images *image.Store) (controller
 		return nil, err
 	}
 	return driver.New(ctx, driver.Config{
-		Dir: d.dir.Join("sandboxes"), WarmCache: d.WarmCache, Choose: d.chooseRuntime, Logger: d.log,
+		Dir: d.dir.Join("sandboxes"), WarmCache: d.WarmCache, Spares: int(d.Spares), Choose: d.chooseRuntime, Logger: d.log,
 		Runtimes: []driver.Runtime{
 			ignite.New(ignite.Config{Dir: d.dir.Join(ignite.Name), Agent: agent, Kernel: d.Kernel, Accelerator: d.Accelerator, Images: images, Logger: d.log}),
 			gvisor.New(gvisor.Config{Dir: d.dir.Join(gvisor.Name), Agent: agent, Images: images}),

@@ -31,6 +31,8 @@ type Config struct {
 	Dir string
 	// WarmCache is how much memory paused VMs may hold. Zero keeps none.
 	WarmCache api.Size
+	// Spares is how many VMs are made ahead, at most.
+	Spares int
 	// Runtimes are opened when they are first needed, and closed with the Driver.
 	Runtimes []Runtime
 	// Choose picks the runtime of new sandboxes. By default that is the first.
@@ -48,6 +50,7 @@ type Driver struct {
 	runtimes []*runtime
 	chosen   api.Runtime
 	warm     *warmCache
+	spares   *spares
 
 	mu      sync.Mutex
 	running map[controller.Key]*instance
@@ -88,6 +91,7 @@ func New(ctx context.Context, config Config) (d *Driver, err error) {
 	if err := d.openFolder(ctx); err != nil {
 		return nil, err
 	}
+	d.spares = newSpares(config.Spares, d.log)
 	if config.Choose == nil {
 		d.chosen, err = d.runtimes[0].open(ctx)
 	} else {
@@ -136,13 +140,18 @@ func (d *Driver) named(name string) (*runtime, error) {
 }
 
 // Runtime implements controller.Driver.
-func (d *Driver) Runtime() api.Runtime { return d.chosen }
+func (d *Driver) Runtime() api.Runtime {
+	info := d.chosen
+	info.Spares = d.spares.count()
+	return info
+}
 
 // MakeRoom implements controller.Driver.
 func (d *Driver) MakeRoom(keep api.Size) { d.warm.shrink(keep) }
 
 // Close implements controller.Driver.
 func (d *Driver) Close() (err error) {
+	d.spares.close()
 	d.warm.close()
 	for _, r := range d.runtimes {
 		err = errors.Join(err, r.Close())

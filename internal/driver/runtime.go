@@ -20,11 +20,7 @@ type Runtime interface {
 	// Open finds out whether and how it can run guests on this host. It succeeds
 	// before any Boot or Load, and is not called again after that.
 	Open(ctx context.Context) (api.Runtime, error)
-	// Boot makes a guest that has yet to mount its disk.
-	Boot(ctx context.Context, f Folder, machine controller.Machine) (Paused, error)
-	// Load makes a guest from the folder's memory image. The error wraps ErrUnusable
-	// only if the image is at fault.
-	Load(ctx context.Context, f Folder, machine controller.Machine) (Paused, error)
+	Starter
 	// Adopt takes over the folder's VM from an earlier process. It is nil if that is gone.
 	Adopt(ctx context.Context, f Folder) (VM, error)
 	// Evict ends the folder's VM, if it has one, and clears up after it.
@@ -40,6 +36,15 @@ type Runtime interface {
 	MemorySize(f Folder) api.Size
 
 	Close() error
+}
+
+// Starter makes guests.
+type Starter interface {
+	// Boot makes a guest that has yet to mount its disk.
+	Boot(ctx context.Context, f Folder, machine controller.Machine) (Paused, error)
+	// Load makes a guest from the folder's memory image. The error wraps ErrUnusable
+	// only if the image is at fault.
+	Load(ctx context.Context, f Folder, machine controller.Machine) (Paused, error)
 }
 
 // Paused is a whole guest that has yet to be continued.

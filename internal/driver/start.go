@@ -20,6 +20,7 @@ func (d *Driver) Start(ctx context.Context, machine controller.Machine) (control
 	if d.instance(machine.Key) != nil {
 		return nil, controller.Started{}, fmt.Errorf("%s is running", machine.Key)
 	}
+	defer d.spares.lull.interrupt()()
 	p, started, err := d.prepare(ctx, machine)
 	if err != nil {
 		return nil, started, err
@@ -55,9 +56,13 @@ func (d *Driver) prepare(ctx context.Context, machine controller.Machine) (p pau
 		return p, started, fmt.Errorf("the sandbox's disk: %w", err)
 	}
 	if m == markParked {
-		if p.Paused, err = p.runtime.Load(ctx, p.Folder, machine); err != nil && !errors.Is(err, ErrUnusable) {
-			err = errors.Join(err, p.setMark(markParked))
-		}
+		p.Paused, err = d.spareFirst(p.state, machine, func(s Starter) (Paused, error) {
+			loaded, err := s.Load(ctx, p.Folder, machine)
+			if err != nil {
+				err = errors.Join(err, p.setMark(markParked))
+			}
+			return loaded, err
+		})
 		if !errors.Is(err, ErrUnusable) {
 			return p, controller.Started{Depth: api.DepthMemory}, err
 		}
@@ -68,8 +73,27 @@ func (d *Driver) prepare(ctx context.Context, machine controller.Machine) (p pau
 			return p, started, err
 		}
 	}
-	if p.Paused, err = p.runtime.Boot(ctx, p.Folder, machine); err != nil {
-		_ = p.dropMemory()
-	}
+	p.Paused, err = d.spareFirst(p.state, machine, func(s Starter) (Paused, error) {
+		booted, err := s.Boot(ctx, p.Folder, machine)
+		if err != nil {
+			_ = p.dropMemory()
+		}
+		return booted, err
+	})
 	return p, started, err
+}
+
+// spareFirst tries a spare, if there is one. Only the runtime itself can fail a start,
+// or judge a memory image unusable.
+func (d *Driver) spareFirst(s state, machine controller.Machine, start func(Starter) (Paused, error)) (Paused, error) {
+	if spare := d.spares.take(s.runtime, machine); spare != nil {
+		p, err := start(spare)
+		if err == nil {
+			return p, nil
+		}
+		if !errors.Is(err, ErrNoSpare) {
+			d.log.Warn("starting without a spare VM", "key", s.key, "cause", err)
+		}
+	}
+	return start(s.runtime)
 }
