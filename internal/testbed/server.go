@@ -38,6 +38,8 @@ type Options struct {
 	Bin string
 	// User runs roused and the CLI as another user.
 	User *syscall.Credential
+	// Disk, if it has a size, holds the data folder.
+	Disk Disk
 }
 
 // Server is one data folder, and the roused that runs on it. It keeps its addresses
@@ -82,7 +84,7 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 	if s.User != nil {
 		err = os.Chown(s.Root, int(s.User.Uid), int(s.User.Gid))
 	}
-	if err == nil {
+	if err = errors.Join(err, s.mountDisk()); err == nil {
 		err = s.Restart(ctx)
 	}
 	if err != nil {
@@ -167,6 +169,8 @@ func (s *Server) spawn(cmd *exec.Cmd) error {
 		}
 		started <- err
 		if err == nil {
+			// Wait alone would also take the stops of a process that a test traces.
+			awaitExit(cmd.Process.Pid)
 			s.exit = cmd.Wait()
 			close(exited)
 		}
@@ -267,5 +271,7 @@ func (s *Server) Close() (err error) {
 	if log := s.Log(); strings.Contains(log, "WARNING: DATA RACE") {
 		err = errors.Join(err, fmt.Errorf("roused has a data race:\n%s", log))
 	}
-	return errors.Join(err, s.killVMMs(), os.RemoveAll(s.Root))
+	err = errors.Join(err, s.killVMMs())
+	s.unmountDisk()
+	return errors.Join(err, os.RemoveAll(s.Root))
 }

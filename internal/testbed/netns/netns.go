@@ -37,7 +37,7 @@ type Fetch func(context.Context) error
 // at once. So call it before anything that should happen once.
 //
 // The process keeps its ID, user, arguments and open files, and so its signals and
-// exit code. An ordinary user also gets a user namespace.
+// exit code. What it mounts stays its own. An ordinary user also gets a user namespace.
 func Enter(fetches ...Fetch) error {
 	own, err := ownID()
 	if err != nil {
@@ -54,7 +54,7 @@ func Enter(fetches ...Fetch) error {
 			return err
 		}
 	}
-	args := []string{"unshare", "--net"}
+	args := []string{"unshare", "--net", "--mount"}
 	if os.Geteuid() != 0 {
 		args = append(args, "--map-current-user", "--keep-caps", "setpriv", "--inh-caps="+kept, "--ambient-caps="+kept)
 	}
