@@ -23,6 +23,7 @@ import (
 type lab struct {
 	dir                     string
 	kernel, initramfs, disk string
+	accelerator             string
 	tscKHz                  int64
 	store                   *image.Store
 	imported                map[string]labImage // by name

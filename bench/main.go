@@ -20,9 +20,9 @@ import (
 )
 
 type options struct {
-	samples         int
-	output, runtime string
-	only, merge     bool
+	samples                      int
+	output, runtime, accelerator string
+	only, merge                  bool
 }
 
 func main() {
@@ -30,6 +30,7 @@ func main() {
 	flag.IntVar(&o.samples, "n", 0, "samples for each row, if not its own number")
 	flag.StringVar(&o.output, "o", "bench/out/results.json", "where to write the results; the tables (.md) and the plot (.svg) go beside them")
 	flag.StringVar(&o.runtime, "runtime", "both", "run the rows on `both|microvm|gvisor`")
+	flag.StringVar(&o.accelerator, "accelerator", "auto", "run microVMs on `auto|kvm|emulated`; naming it saves the probe")
 	flag.BoolVar(&o.only, "only", false, "run a named row without the rows that complete it")
 	flag.BoolVar(&o.merge, "merge", false, "keep the earlier results of the rows that are not run")
 	flag.Parse()
@@ -56,6 +57,7 @@ func run(selected []row, o options) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, lab.close()) }()
+	lab.accelerator = o.accelerator
 
 	var results []result
 	var failed error

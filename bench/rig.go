@@ -28,11 +28,15 @@ type rig struct {
 // start runs a new roused, with its defaults but for args, and gives it the workload's
 // image. Rows share a data folder, for the images and templates in it.
 func (r *rig) start(ctx context.Context, w workload, args ...string) (err error) {
-	if r.Server, err = r.lab.serve(ctx, append(args, "--runtime", r.wanted)); err != nil {
+	if r.Server, err = r.lab.serve(ctx, r.flags(args)); err != nil {
 		return err
 	}
 	r.undo = append(r.undo, func() error { return errors.Join(r.removeSandboxes(ctx), r.Stop()) })
 	return r.equip(ctx, w)
+}
+
+func (r *rig) flags(args []string) []string {
+	return slices.Concat(args, []string{"--runtime", r.wanted, "--accelerator", r.lab.accelerator})
 }
 
 // equip gives the rig's roused the workload's image, unless it has it.
