@@ -7,10 +7,15 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/internal/grant"
 )
+
+// firstReview is how long a visit stands on the check at its start. Most end sooner,
+// and so never contend for the contexts that all of a port's visits share.
+const firstReview = 20 * time.Millisecond
 
 // visit is one request's stay at a port. It is the writer of the answer, whose head
 // it has the last word on, and it ends the stay when the right to it ends.
@@ -79,14 +84,11 @@ func (v *visit) watch() *http.Request {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.leash = leash
-	v.unwatchRoute = context.AfterFunc(v.Current, v.review)
-	if v.caller != nil && !v.caller.IsAdmin() {
-		v.unwatchCaller = context.AfterFunc(v.caller.Life, v.review)
-	}
+	v.unwatchRoute = time.AfterFunc(firstReview, v.review).Stop
 	return v.called.WithContext(ctx)
 }
 
-// review runs when the route or the credential has changed.
+// review runs after firstReview, and then whenever the route or the credential has changed.
 func (v *visit) review() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -100,6 +102,9 @@ func (v *visit) review() {
 	}
 	if err == nil {
 		v.unwatchRoute = context.AfterFunc(route.Current, v.review)
+		if v.unwatchCaller == nil && v.caller != nil && !v.caller.IsAdmin() {
+			v.unwatchCaller = context.AfterFunc(v.caller.Life, v.review)
+		}
 		return
 	}
 	v.leash.Cut(err)

@@ -47,6 +47,7 @@ type daemon struct {
 
 // Run serves until ctx ends, and then parks every running sandbox with its memory.
 func Run(ctx context.Context, options Options, log *slog.Logger) (err error) {
+	defer keepHeadroom()()
 	d := &daemon{Options: options, log: log, registry: prometheus.NewRegistry()}
 	d.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
