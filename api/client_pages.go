@@ -1,10 +1,14 @@
 package api
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"iter"
 	"net/url"
 	"strconv"
+	"strings"
 )
 
 func (p Paging) query() url.Values {
@@ -25,16 +29,28 @@ func setIfGiven(query url.Values, key, value string) {
 // items reads a list that is always one page.
 func items[T any](ctx context.Context, c *Client, path string) ([]T, error) {
 	page, err := call[Page[T]](ctx, c, get(path, nil))
-	return page.Items, err
+	return page.Items, cmp.Or(err, incomplete(page.MissingNodes))
+}
+
+// ErrIncomplete is in the chain of the error that ends a list which lacks the items
+// of nodes that are down. The items before it are good.
+var ErrIncomplete = errors.New("the list is incomplete")
+
+func incomplete(missingNodes []string) error {
+	if len(missingNodes) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", Errorf(CodeUnavailable, "no answer from node %s", strings.Join(missingNodes, ", ")), ErrIncomplete)
 }
 
 // pages yields the items of each page in turn, until one has no Next.
 func pages[T any](first string, fetch func(cursor string) (Page[T], error)) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
+		var none T
+		var lacks error
 		for cursor := first; ; {
 			page, err := fetch(cursor)
 			if err != nil {
-				var none T
 				yield(none, err)
 				return
 			}
@@ -43,9 +59,13 @@ func pages[T any](first string, fetch func(cursor string) (Page[T], error)) iter
 					return
 				}
 			}
+			lacks = cmp.Or(lacks, incomplete(page.MissingNodes))
 			if cursor = page.Next; cursor == "" {
-				return
+				break
 			}
+		}
+		if lacks != nil {
+			yield(none, lacks)
 		}
 	}
 }

@@ -67,7 +67,8 @@ const (
 
 // Event is one entry of the event log.
 type Event struct {
-	Seq         uint64    `json:"seq" doc:"Its place in the log, and the cursor for the events after it."`
+	Seq         uint64    `json:"seq" doc:"Its place in its node's log. Outside a cluster, also the cursor for the events after it."`
+	Node        string    `json:"node,omitempty" doc:"In a cluster, the node that recorded it."`
 	Time        time.Time `json:"time"`
 	Kind        EventKind `json:"kind"`
 	SandboxID   string    `json:"sandbox_id"`

@@ -4,6 +4,7 @@ package api
 type CreateRequest struct {
 	Name     string `json:"name,omitempty"`
 	Template string `json:"template,omitempty"`
+	Node     string `json:"node,omitempty" doc:"The node to run on. By default one with room."`
 	WaitPort uint16 `json:"wait_port,omitempty" doc:"End the operation only once this port listens."`
 	Settings
 }
@@ -72,8 +73,9 @@ type Paging struct {
 
 // Page is one page of a list.
 type Page[T any] struct {
-	Items []T    `json:"items"`
-	Next  string `json:"next,omitempty" doc:"The cursor of the next page; absent on the last, except for events."`
+	Items        []T      `json:"items"`
+	Next         string   `json:"next,omitempty" doc:"The cursor of the next page; absent on the last, except for events."`
+	MissingNodes []string `json:"missing_nodes,omitempty" doc:"The nodes that are down, whose items are left out."`
 }
 
 // SandboxFilter selects sandboxes. Without a status it leaves out removed ones.

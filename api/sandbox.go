@@ -92,6 +92,7 @@ type Sandbox struct {
 	Status           Status        `json:"status"`
 	Reason           string        `json:"reason" doc:"Why it failed, was removed, or last woke cold against expectation."`
 	Runtime          string        `json:"runtime"`
+	Node             string        `json:"node,omitempty" doc:"In a cluster, the node that has it."`
 	Address          string        `json:"address"`
 	SSHHostKey       string        `json:"ssh_host_key" doc:"The public key, in authorized_keys form."`
 	ParentID         string        `json:"parent_id"`

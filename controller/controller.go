@@ -63,6 +63,7 @@ type Config struct {
 	// AdminToken may do everything. If it is empty, nothing may.
 	AdminToken string
 	Version    string
+	NodeName   string
 	// HostBoot names this boot of the host. By default it is the kernel's boot ID.
 	HostBoot string
 	// Metrics and Logger may be nil.
@@ -113,9 +114,12 @@ type Controller struct {
 	keys       *access.Keys
 
 	publisher   atomic.Pointer[Publisher]
+	cluster     atomic.Pointer[Cluster]
 	stopServing context.CancelFunc
 	// changing orders the requests that check names, keys and secrets and then use them.
 	changing sync.Mutex
+	// supplied is what the cluster has supplied to the holder of changing.
+	supplied []Handle
 	// importing is shared by imports, whose images have no name yet, and keeps the sweep out.
 	importing sync.RWMutex
 	// pressure is the turn to park others for a wake.
@@ -219,10 +223,11 @@ func (c *Controller) change(ctx context.Context, do func() error) error {
 	return c.db.Flush(ctx)
 }
 
-// inOrder calls do under the changing lock, and puts all that it writes in one commit.
-func (c *Controller) inOrder(do func() error) (err error) {
+// tryInOrder is one try of inOrder.
+func (c *Controller) tryInOrder(supplied []Handle, do func() error) (err error) {
 	c.changing.Lock()
 	defer c.changing.Unlock()
+	c.supplied = supplied
 	if err := c.accepting(); err != nil {
 		return err
 	}

@@ -46,11 +46,16 @@ func (c *Controller) draft(request api.CreateRequest) (rec record, err error) {
 	image, imageErr := c.images.Get(rec.Spec.Image)
 	_, secretsErr := c.vault.Stamps(rec.Spec.Secrets)
 	rec.Name, rec.Image = request.Name, pinnedImage{image.Digest, image.Config}
-	return rec, cmp.Or(c.checkName(rec.Name), c.checkPolicy(&rec.Spec), c.checkDomainGate(rec.Spec.NetworkPolicy), c.checkPorts("", nil, rec.Spec.Ports), imageErr, secretsErr)
+	err = cmp.Or(c.CheckNode(request.Node), c.checkName(rec.Name), c.checkPolicy(&rec.Spec), c.checkDomainGate(rec.Spec.NetworkPolicy),
+		c.checkPorts("", nil, rec.Spec.Ports), imageErr, secretsErr, c.checkCordon(&rec))
+	if err != nil {
+		return rec, err
+	}
+	return rec, c.checkSupplied(HandleImage.Of(image.Digest))
 }
 
 func (c *Controller) checkName(name string) error {
-	return cmp.Or(spec.CheckSandboxName("name", name), c.sandboxes.checkFree(name))
+	return cmp.Or(spec.CheckSandboxName("name", name), c.sandboxes.checkFree(name), c.checkClaimed(name))
 }
 
 func (c *Controller) checkPolicy(s *spec.Spec) error {

@@ -31,7 +31,7 @@ func (c *Controller) Fork(ctx context.Context, ref string, request api.ForkReque
 			if name != "" && name == sb.rec.Name {
 				return "", errNameTaken(name)
 			}
-			if err := c.sandboxes.checkFree(name); err != nil {
+			if err := cmp.Or(c.sandboxes.checkFree(name), c.checkClaimed(name)); err != nil {
 				return "", err
 			}
 		}

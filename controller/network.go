@@ -35,6 +35,7 @@ func (c *Controller) networkView(rec *record) api.Network {
 	if rec.Status != terminated {
 		view.Notices = network.Notices(view.NetworkPolicy, network.Facts{
 			Subnet: subnet, NoEgress: c.limits.NoEgress, DomainsOff: !c.Gates().On(api.GateEgressDomains), Taken: c.addresses.Taken,
+			Elsewhere: c.isElsewhere,
 		})
 	}
 	return view

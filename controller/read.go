@@ -36,7 +36,7 @@ func (c *Controller) Get(_ context.Context, ref string) (api.Sandbox, error) {
 func (c *Controller) viewLocked(sb *sandbox) api.Sandbox {
 	rec, s := &sb.rec, &sb.rec.Spec
 	view := api.Sandbox{
-		ID: rec.ID, Name: rec.Name, Status: rec.Status, Reason: rec.Reason, Runtime: rec.Runtime,
+		ID: rec.ID, Name: rec.Name, Status: rec.Status, Reason: rec.Reason, Runtime: rec.Runtime, Node: c.nodeName(),
 		Address: rec.Address.String(), SSHHostKey: rec.HostKey.Public, ParentID: rec.ParentID, LineageID: rec.LineageID,
 		Template: s.Template, Image: s.Image, ImageDigest: rec.Image.Digest,
 		Command: append([]string{}, s.Main(rec.Image.Config).Args...), Env: s.Env, Labels: s.Labels,
@@ -142,6 +142,9 @@ func (c *Controller) Events(ctx context.Context, filter api.EventFilter, wait ti
 	defer cancel()
 	defer context.AfterFunc(c.serving, cancel)()
 	page, err = c.history.Events(ctx, rec.ID, after, pageSize(filter.Paging), wait)
+	for i := range page.Items {
+		page.Items[i].Node = c.nodeName()
+	}
 	if len(page.Items) == 0 && c.serving.Err() != nil {
 		return page, errStopping
 	}

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rouse-vm/rouse/api"
 )
@@ -16,6 +17,8 @@ type registry struct {
 	byName map[string]*sandbox
 	// byDomain has the custom domains of ports, which pass on as names do.
 	byDomain map[string]*sandbox
+	// version grows after each change to these, and after a sandbox is removed.
+	version atomic.Uint64
 }
 
 func newRegistry() *registry {
@@ -46,6 +49,7 @@ func (r *registry) checkFree(name string) error {
 func (r *registry) put(sb *sandbox, oldName, name string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.version.Add(1)
 	r.byID[sb.id] = sb
 	if r.byName[oldName] == sb {
 		delete(r.byName, oldName)
@@ -65,6 +69,7 @@ func (r *registry) findDomain(name string) *sandbox {
 func (r *registry) putDomains(sb *sandbox, old, ports []api.Port) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.version.Add(1)
 	r.dropDomainsLocked(sb, old)
 	for _, port := range ports {
 		for _, name := range port.Domains {
@@ -91,6 +96,7 @@ func (r *registry) forget(rec record) {
 	}
 	r.dropDomainsLocked(r.byID[rec.ID], rec.Spec.Ports)
 	delete(r.byID, rec.ID)
+	r.version.Add(1)
 }
 
 func (r *registry) all() []*sandbox {

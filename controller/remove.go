@@ -60,5 +60,6 @@ func (c *Controller) terminateLocked(sb *sandbox, why string) error {
 	c.addresses.Claim(sb.id, nil)
 	c.addresses.Release(rec.Address)
 	_ = c.publish(sb.id, nil) // only a new address can fail
+	defer c.sandboxes.version.Add(1)
 	return sb.moveLocked(terminated, why)
 }

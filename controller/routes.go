@@ -102,6 +102,11 @@ func (c *Controller) checkPorts(id string, before, after []api.Port) error {
 		if err := c.checkUnclaimed(id, port); err != nil {
 			return err
 		}
+		for _, domain := range port.Domains {
+			if err := c.checkSupplied(HandleDomain.Of(domain)); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }

@@ -60,19 +60,23 @@ func (c courier) redact(sb *sandbox, output string) string {
 // PutSecret stores a secret, and lists the sandboxes that hold an older value.
 // Whether a busy one does is known only once its operation ends, so it waits a while for that.
 func (c *Controller) PutSecret(ctx context.Context, name string, request api.SecretRequest) (api.SecretChange, error) {
+	return c.changeSecret(ctx, name, request.Redeliver, func() (api.Secret, error) { return c.vault.Put(name, request.Value) })
+}
+
+func (c *Controller) changeSecret(ctx context.Context, name string, redeliver bool, put func() (api.Secret, error)) (api.SecretChange, error) {
 	change := api.SecretChange{Stale: []string{}}
 	var started []string
 	noteLocked := func(sb *sandbox) {
 		if sb.staleLocked() {
 			change.Stale = append(change.Stale, sb.id)
-			if request.Redeliver && sb.op == nil && c.accepting() == nil {
+			if redeliver && sb.op == nil && c.accepting() == nil {
 				started = append(started, c.redeliverLocked(sb).id)
 			}
 		}
 	}
 	var busy []*sandbox
 	err := c.change(ctx, func() (err error) {
-		if change.Secret, err = c.vault.Put(name, request.Value); err != nil {
+		if change.Secret, err = put(); err != nil {
 			return err
 		}
 		for _, sb := range c.usersOf(name) {
@@ -107,16 +111,19 @@ func (c *Controller) Secrets(context.Context) ([]api.Secret, error) { return c.v
 // RemoveSecret deletes a secret that no sandbox needs for its next boot.
 func (c *Controller) RemoveSecret(ctx context.Context, name string) error {
 	return c.change(ctx, func() error {
-		var refs []string
-		for _, sb := range c.usersOf(name) {
-			rec := sb.record()
-			refs = append(refs, rec.ref())
-		}
-		if len(refs) > 0 {
-			return api.Errorf(api.CodeInUse, "secret %s is used by %.300s: take it off them with `rouse set`, or remove them", name, strings.Join(refs, ", "))
+		if err := CheckUnused(name, c.SecretUsers(name)); err != nil {
+			return err
 		}
 		return c.vault.Remove(name)
 	})
+}
+
+// CheckUnused refuses the removal of a secret that has users.
+func CheckUnused(secret string, users []string) error {
+	if len(users) > 0 {
+		return api.Errorf(api.CodeInUse, "secret %s is used by %.300s: take it off them with `rouse set`, or remove them", secret, strings.Join(users, ", "))
+	}
+	return nil
 }
 
 // usersOf lists the live sandboxes that name a secret, by ID.

@@ -62,6 +62,9 @@ func (c *Controller) Upgrade(ctx context.Context, ref string, request api.Upgrad
 func (c *Controller) planSwap(rec *record, request api.UpgradeRequest) (swap, error) {
 	if !request.Rollback {
 		image, err := c.images.Get(request.Image)
+		if err == nil {
+			err = c.checkSupplied(HandleImage.Of(image.Digest))
+		}
 		return swap{
 			imageName: image.Name, image: pinnedImage{image.Digest, image.Config}, release: func() {},
 			fill: func(ctx context.Context, op *operation, from, to *record) error {

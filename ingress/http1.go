@@ -49,6 +49,9 @@ func forwardHTTP1(w http.ResponseWriter, r *request, pool *pool) error {
 	defer body.stop()
 	response, err := readResponse(w, r, pool, c, body)
 	body.beforeHead()
+	if err == nil && r.relayed && response.StatusCode == http.StatusMisdirectedRequest && response.Header[RelayHeader] != nil {
+		err = ErrMisdirected
+	}
 	if err = silence.end(err); err != nil {
 		return body.blame(err)
 	}

@@ -58,7 +58,7 @@ type halfCloser interface {
 // linkStream is a connection to a node.
 type linkStream struct {
 	halfCloser
-	tcp    *net.TCPConn
+	tcp    net.Conn
 	socket syscall.RawConn
 }
 

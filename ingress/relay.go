@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
 	"github.com/rouse-vm/rouse/api"
@@ -59,10 +58,7 @@ func (rl *Relay) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		return
 	}
-	if r.Context().Err() != nil || errors.Is(err, errCut) {
-		// Breaking the connection keeps a part from passing for the whole.
-		panic(http.ErrAbortHandler)
-	}
+	AbortIfCut(r, err)
 	problem, explained := errors.AsType[*api.Error](err)
 	if !explained {
 		// The cause names the node's address, and the caller may be anyone.
@@ -79,19 +75,11 @@ func (rl *Relay) serve(w http.ResponseWriter, r *http.Request) error {
 	if r.Header[RelayHeader] != nil {
 		return api.Errorf(api.CodeUnavailable, "this request has already been relayed: the router's node must be the --listen address of roused")
 	}
-	request, err := newRequest(r)
+	onward, err := NewOnward(w, r)
 	if err != nil {
 		return err
 	}
-	request.relayed = true
-	// What the caller says to Rouse is for the node to read.
-	for name, values := range r.Header {
-		if strings.HasPrefix(name, "Rouse-") {
-			request.header[name] = values
-		}
-	}
-	request.header[RelayHeader] = []string{rl.token}
-	return forwardHTTP1(w, request, rl.pool)
+	return onward.Send(&Hop{rl.pool}, rl.token)
 }
 
 // Serves asks the node whether a host name is one that a certificate may be got for.

@@ -17,7 +17,7 @@ var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 func (r *request) copyHeader(to, from http.Header) {
 	for name, values := range from {
 		switch {
-		case name == WakeHeader && !r.relayed || hopByHop(name, from["Connection"]):
+		case name == WakeHeader && !r.relayed || name == RelayHeader || hopByHop(name, from["Connection"]):
 		case to[name] == nil:
 			to[name] = values
 		default:

@@ -142,7 +142,7 @@ func (k *Keys) issueLocked(token api.Token, life time.Duration) (api.NewToken, e
 	if k.issued[token.IssuerID] >= maxIssued {
 		return api.NewToken{}, api.Errorf(api.CodeTooLarge, "this token has issued %d credentials that are still live, which is the most: revoke some", maxIssued)
 	}
-	secret := secretPrefix + strings.ToLower(rand.Text())
+	secret := secretPrefix + strings.ToLower(rand.Text()) + secretSuffix(&token)
 	sum := sha256.Sum256([]byte(secret))
 	k.addLocked(token, sum)
 	// A ticket is never stored, so no crash can bring back one that was used.

@@ -33,6 +33,8 @@ type Addresses struct {
 	claims map[string][]netip.Prefix // by owner
 	// claimed counts each block in claims.
 	claimed map[netip.Prefix]int
+	// ours, if not nil, says which addresses may be handed out.
+	ours func(netip.Addr) bool
 }
 
 // NewAddresses returns a pool with every address free, which goes on from a cursor.
@@ -55,7 +57,7 @@ func (a *Addresses) Take() (Cursor, error) {
 	for range 2 << (32 - a.subnet.Bits()) {
 		if c.Last = c.Last.Next(); !a.subnet.Contains(c.Last.Next()) {
 			*c = Cursor{Last: a.subnet.Addr().Next(), Lapped: true}
-		} else if !a.taken[c.Last] && (!c.Lapped || !a.isClaimed(c.Last)) {
+		} else if (a.ours == nil || a.ours(c.Last)) && !a.taken[c.Last] && (!c.Lapped || !a.isClaimed(c.Last)) {
 			a.taken[c.Last] = true
 			return *c, nil
 		}
@@ -95,6 +97,20 @@ func (a *Addresses) Taken(address netip.Addr) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.taken[address]
+}
+
+// Count is how many addresses sandboxes have.
+func (a *Addresses) Count() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.taken)
+}
+
+// Confine keeps the pool to a part of its subnet, which may grow.
+func (a *Addresses) Confine(ours func(netip.Addr) bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.ours = ours
 }
 
 // Adopt records an address that a stored sandbox has.

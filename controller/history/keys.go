@@ -60,6 +60,12 @@ func (l *Log) Earlier(call Call) (op api.Operation, found bool, err error) {
 	return op, true, err
 }
 
+// KnowsKey reports whether a call with this key has started an operation.
+func (l *Log) KnowsKey(key string) bool {
+	_, found, _ := keys.Get(l.db, key)
+	return found
+}
+
 // Remember queues the operation that a call has started.
 func (l *Log) Remember(call Call, operationID string) {
 	if call.key != "" {

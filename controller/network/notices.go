@@ -15,6 +15,8 @@ type Facts struct {
 	NoEgress, DomainsOff bool
 	// Taken reports whether a sandbox has an address.
 	Taken func(netip.Addr) bool
+	// Elsewhere, if not nil, reports whether an address is for another node to give out.
+	Elsewhere func(netip.Addr) bool
 }
 
 // Notices says where a valid policy does less than it may seem to.
@@ -39,7 +41,11 @@ func Notices(doc api.NetworkPolicy, facts Facts) (notices []string) {
 		}
 	}
 	for _, block := range PeerBlocks(doc, facts.Subnet) {
-		if notice := fmt.Sprintf("no sandbox has the address %s", block.Addr()); block.IsSingleIP() && !facts.Taken(block.Addr()) && !slices.Contains(notices, notice) {
+		notice := fmt.Sprintf("no sandbox has the address %s", block.Addr())
+		if facts.Elsewhere != nil && facts.Elsewhere(block.Addr()) {
+			notice = fmt.Sprintf("no sandbox on this node has the address %s, and sandboxes reach only those on their own node", block.Addr())
+		}
+		if block.IsSingleIP() && !facts.Taken(block.Addr()) && !slices.Contains(notices, notice) {
 			notices = append(notices, notice)
 		}
 	}

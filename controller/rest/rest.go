@@ -71,6 +71,7 @@ func New(config Config) http.Handler {
 		s.registerImages,
 		s.registerWorkspace,
 		s.registerAccess,
+		s.registerNodes,
 	} {
 		register()
 	}

@@ -22,6 +22,9 @@ var (
 // NewSandboxID returns an ID that no sandbox can have as its name.
 func NewSandboxID() string { return newID("sb") }
 
+// IsSandboxID reports whether a sandbox's ID or name is its ID.
+func IsSandboxID(ref string) bool { return sandboxIDPattern.MatchString(ref) }
+
 // NewSnapshotID returns an ID for a snapshot.
 func NewSnapshotID() string { return newID("sn") }
 

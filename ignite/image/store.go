@@ -141,6 +141,17 @@ func (s *Store) Remove(digest string) error {
 
 // build stores the file system that fill makes, and returns its size.
 func (s *Store) build(ctx context.Context, digest string, fill func(*rootfs.Builder) error) (api.Size, error) {
+	return s.stage(ctx, digest, func(file *os.File) error {
+		builder := rootfs.NewBuilder(file, s.limits)
+		if err := fill(builder); err != nil {
+			return err
+		}
+		return builder.Finish()
+	})
+}
+
+// stage stores the file that write fills, and returns its size.
+func (s *Store) stage(ctx context.Context, digest string, write func(*os.File) error) (api.Size, error) {
 	staging, err := os.MkdirTemp(s.scratch(), "build-")
 	if err != nil {
 		return 0, err
@@ -152,11 +163,7 @@ func (s *Store) build(ctx context.Context, digest string, fill func(*rootfs.Buil
 	}
 	defer file.Close()
 
-	builder := rootfs.NewBuilder(file, s.limits)
-	if err := fill(builder); err != nil {
-		return 0, err
-	}
-	if err := builder.Finish(); err != nil {
+	if err := write(file); err != nil {
 		return 0, err
 	}
 	// A VMM runs as another user when roused is root. The store's own folder keeps others out.

@@ -28,6 +28,14 @@ var paths = regexp.MustCompile(`^/v1/sandboxes/([^/]+)/(ssh|ssh/host-key|tunnel/
 // Claims reports whether a request is for one of the Service's paths.
 func (s *Service) Claims(r *http.Request) bool { return paths.MatchString(r.URL.Path) }
 
+// SandboxIn returns the ID or name in such a path, and "" for any other.
+func SandboxIn(path string) string {
+	if match := paths.FindStringSubmatch(path); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
 // call is a request whose caller may use its sandbox in some way.
 type call struct {
 	*Service

@@ -47,6 +47,7 @@ func sandboxRows(s api.Sandbox) details {
 	rows.add("CPUs", strconv.Itoa(s.CPUs))
 	rows.add("Memory", s.Memory.String())
 	rows.add("Runtime", s.Runtime)
+	rows.add("Node", s.Node)
 	for _, port := range s.Ports {
 		rows.add("Port", port.String()+" "+port.URL)
 	}

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,13 +27,13 @@ func (a *app) listCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: a.withClient(func(ctx context.Context, client *api.Client, _ []string) error {
 			sandboxes, err := listSandboxes(ctx, client, filter)
-			if err != nil {
+			if err != nil && !errors.Is(err, api.ErrIncomplete) {
 				return err
 			}
 			if !quiet || a.json {
-				return a.printSandboxes(sandboxes)
+				return cmp.Or(a.printSandboxes(sandboxes), err)
 			}
-			return a.printTable(each(sandboxes, func(sandbox api.Sandbox) []string { return []string{sandbox.ID} }))
+			return cmp.Or(a.printTable(each(sandboxes, func(sandbox api.Sandbox) []string { return []string{sandbox.ID} })), err)
 		}),
 	}
 	flags := cmd.Flags()
@@ -51,16 +52,20 @@ func listSandboxes(ctx context.Context, client *api.Client, filter api.SandboxFi
 	var sandboxes []api.Sandbox
 	for sandbox, err := range client.AllSandboxes(ctx, filter) {
 		if err != nil {
-			return nil, err
+			return sandboxes, err
 		}
 		sandboxes = append(sandboxes, sandbox)
 	}
 	return sandboxes, nil
 }
 
-// printSandboxes has a PARENT column only when one of them has a parent.
+// printSandboxes has the columns NODE and PARENT only when one of them has such a thing.
 func (a *app) printSandboxes(sandboxes []api.Sandbox) error {
 	header := []string{"ID", "NAME", "STATUS", "IMAGE", "CPUS", "MEMORY", "PORTS", "CREATED"}
+	clustered := len(sandboxes) > 0 && sandboxes[0].Node != ""
+	if clustered {
+		header = append(header, "NODE")
+	}
 	if slices.ContainsFunc(sandboxes, func(sandbox api.Sandbox) bool { return sandbox.ParentID != "" }) {
 		header = append(header, "PARENT")
 	}
@@ -69,10 +74,11 @@ func (a *app) printSandboxes(sandboxes []api.Sandbox) error {
 		names[sandbox.ID] = sandbox.Name
 	}
 	return printList(a, sandboxes, header, func(s api.Sandbox) []string {
-		return []string{
-			s.ID, s.Name, string(s.Status), s.Image, strconv.Itoa(s.CPUs), s.Memory.String(),
-			portList(s.Ports), ago(s.CreatedAt), cmp.Or(names[s.ParentID], s.ParentID),
-		}[:len(header)]
+		row := []string{s.ID, s.Name, string(s.Status), s.Image, strconv.Itoa(s.CPUs), s.Memory.String(), portList(s.Ports), ago(s.CreatedAt)}
+		if clustered {
+			row = append(row, s.Node)
+		}
+		return append(row, cmp.Or(names[s.ParentID], s.ParentID))[:len(header)]
 	})
 }
 

@@ -70,6 +70,7 @@ func (f *newFlags) add(cmd *cobra.Command) {
 	valueFlag(flags, &request.Name, "name", "a `NAME` to use in commands and URLs", parseName)
 	valueFlag(flags, &request.Image, "image", "an imported `IMAGE` (default base)", parseName)
 	valueFlag(flags, &request.Template, "template", "start from the settings of `TEMPLATE`", parseName)
+	valueFlag(flags, &request.Node, "node", "run on `NODE` (default: one with room)", parseName)
 	valueFlag(flags, &request.CPUs, "cpus", "`N` vCPUs (default 1)", parseCount)
 	valueFlag(flags, &request.Memory, "memory", "`SIZE` of memory, a multiple of 16MiB from 64MiB (default 512MiB)", parseMemory)
 	optionalFlag(flags, &request.IdleTTL, "idle-ttl", idleTTLUsage, api.ParseDuration)
