@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"slices"
 	"time"
 )
@@ -142,27 +141,4 @@ func together(requests []fetch) fetch {
 		}
 		return last, err
 	}
-}
-
-// settle is how long both sides must have been idle before either is timed.
-const settle = 120 * time.Millisecond
-
-// awaitQuiet keeps the tail of one side's work, such as replacing a spare VMM, out of
-// the other's time. Guests that never go idle cost each sample a few seconds.
-func awaitQuiet() {
-	for deadline := time.Now().Add(4 * time.Second); time.Now().Before(deadline); {
-		before := childrenCPU()
-		time.Sleep(settle)
-		// The sum falls when a process ends, which is work too.
-		if (childrenCPU() - before).Abs() < settle/8 {
-			return
-		}
-	}
-}
-
-func childrenCPU() (sum time.Duration) {
-	for _, pid := range children(os.Getpid()) {
-		sum += cpuTime(pid)
-	}
-	return sum
 }

@@ -21,6 +21,8 @@ type rig struct {
 	runtime  api.Runtime
 	workload workload
 	undo     []func() error
+	// extraFlags are for each roused of the row.
+	extraFlags []string
 	// amend, if a row sets it, adds to the result or turns it into that row's own unit.
 	amend func(*result)
 }
@@ -36,7 +38,7 @@ func (r *rig) start(ctx context.Context, w workload, args ...string) (err error)
 }
 
 func (r *rig) flags(args []string) []string {
-	return slices.Concat(args, []string{"--runtime", r.wanted, "--accelerator", r.lab.accelerator})
+	return slices.Concat(args, r.extraFlags, []string{"--runtime", r.wanted, "--accelerator", r.lab.accelerator})
 }
 
 // equip gives the rig's roused the workload's image, unless it has it.
@@ -45,6 +47,7 @@ func (r *rig) equip(ctx context.Context, w workload) error {
 	info, infoErr := r.Client.Info(ctx)
 	images, err := r.Client.Images(ctx)
 	r.runtime, r.workload = info.Runtime, w
+	r.watch(r.Client)
 	if err := errors.Join(imageErr, infoErr, err); err != nil || slices.ContainsFunc(images, func(i api.Image) bool { return i.Name == w.imageName() }) {
 		return err
 	}

@@ -13,6 +13,14 @@ import (
 // noWarmCache makes every wake one from the memory image.
 var noWarmCache = []string{"--warm-cache", "0"}
 
+// withoutSpares is a row as it goes when roused has made no VMM ahead.
+func withoutSpares(s setUp) setUp {
+	return func(ctx context.Context, r *rig) (ours, baseline sample, err error) {
+		r.extraFlags = []string{"--spares", "0"}
+		return s(ctx, r)
+	}
+}
+
 func argsFor(depth api.Depth) []string {
 	if depth == api.DepthMemory {
 		return noWarmCache
