@@ -62,6 +62,7 @@ func underLoad(guest *netns.Host, clients int, client func() error) sample {
 
 // handshakes times 1,000 TLS connections, 20 at a time, each of which gets one
 // byte. Sessions are resumed, so that public-key arithmetic does not hide the proxies.
+// With no peer the baseline's clients reach the origin itself, which no proxy can beat.
 func handshakes(peer proxyPeer) setUp {
 	const clients, each = 20, 50
 	return func(ctx context.Context, r *rig) (ours, baseline sample, err error) {
@@ -80,7 +81,8 @@ func handshakes(peer proxyPeer) setUp {
 		if err != nil {
 			return nil, nil, err
 		}
-		go serveOneByte(tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: private}}}))
+		server := &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: private}}}
+		go serveOneByte(tls.NewListener(listener, server))
 
 		config := &tls.Config{ServerName: originName, InsecureSkipVerify: true, MaxVersion: tls.VersionTLS12, ClientSessionCache: tls.NewLRUClientSessionCache(1)}
 		client := func(to netip.AddrPort, connect bool) func() error {
@@ -91,7 +93,13 @@ func handshakes(peer proxyPeer) setUp {
 				return err
 			}
 		}
-		connect, err := peer(ctx, r, sides.dir)
+		connect := false
+		if peer != nil {
+			connect, err = peer(ctx, r, sides.dir)
+		} else if listener, err = net.Listen("tcp", tapProxy.String()); err == nil {
+			r.undo = append(r.undo, listener.Close)
+			go serveOneByte(tls.NewListener(listener, server))
+		}
 		return underLoad(sides.ours, clients, client(origin, false)), underLoad(sides.theirs, clients, client(tapProxy, connect)), err
 	}
 }

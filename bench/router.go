@@ -26,17 +26,19 @@ end`
 type peerProxy func(ctx context.Context, address, socket string) (*testbed.Proxy, error)
 
 // Both keep a connection to the origin for each of the client's, and log nothing.
-func caddyProxy(ctx context.Context, address, socket string) (*testbed.Proxy, error) {
-	host, port, _ := strings.Cut(address, ":")
-	return testbed.StartCaddy(ctx, address, fmt.Sprintf(`:%s {
-		bind %s
-		reverse_proxy unix/%s {
-			transport http {
-				compression off
-				keepalive_idle_conns_per_host 256
+func caddyProxy(env ...string) peerProxy {
+	return func(ctx context.Context, address, socket string) (*testbed.Proxy, error) {
+		host, port, _ := strings.Cut(address, ":")
+		return testbed.StartCaddy(ctx, address, fmt.Sprintf(`:%s {
+			bind %s
+			reverse_proxy unix/%s {
+				transport http {
+					compression off
+					keepalive_idle_conns_per_host 256
+				}
 			}
-		}
-	}`, port, host, socket))
+		}`, port, host, socket), env...)
+	}
 }
 
 func nginxProxy(ctx context.Context, address, socket string) (*testbed.Proxy, error) {

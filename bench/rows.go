@@ -39,7 +39,8 @@ func rows() []row {
 		{"park-again", plainSave, 7, park(large)},
 		{"snapshot-large", plainSave, 3, snapshot(large)},
 	}, appRows("nginx", nginx), appRows("python", python), appRows("node", node), []row{
-		{"router", "Caddy's reverse_proxy", 7, router(caddyProxy)},
+		{"router", "Caddy's reverse_proxy", 7, router(caddyProxy())},
+		{"router-gogc", "Caddy's reverse_proxy, GOGC=400", 7, router(caddyProxy("GOGC=400"))},
 		{"router-nginx", "nginx", 7, router(nginxProxy)},
 		{"exec", "ssh", 30, execute(byCLI)},
 		{"exec-rest", "ssh", 30, execute(byREST)},
@@ -54,6 +55,7 @@ func rows() []row {
 		{"egress-download", "QEMU user networking", 5, guestDownload(256 * api.MiB)},
 		{"egress-connect", "smokescreen", 10, handshakes(smokescreen)},
 		{"egress-connect-nginx", "nginx ssl_preread", 10, handshakes(nginxPreread)},
+		{"egress-connect-direct", "no proxy at all", 10, handshakes(nil)},
 		{"egress-dns", "dnsmasq", 10, setUp(cachedLookups)},
 	})
 }
