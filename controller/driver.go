@@ -121,6 +121,11 @@ type Images interface {
 	// Import reads a tar of an OCI layout, or one from docker save. An error
 	// that the archive caused is an *api.Error.
 	Import(ctx context.Context, archive io.Reader) (api.Image, error)
+	// ExportLayer writes a stored image's files as one layer.
+	ExportLayer(digest string, w io.Writer) error
+	// ImportLayer stores such a layer, under a digest of its own, once it has read
+	// it to its end. An error that the layer caused is an *api.Error.
+	ImportLayer(ctx context.Context, layer io.Reader) (digest string, err error)
 	// Base returns the built-in image, and builds it if need be.
 	Base(ctx context.Context) (api.Image, error)
 	// Digests lists the stored images.

@@ -25,6 +25,16 @@ func (f *fakeImages) Import(_ context.Context, archive io.Reader) (api.Image, er
 	return api.Image{Digest: string(text), Config: api.ImageConfig{Cmd: []string{string(text)}, Volumes: []string{"/data"}}}, err
 }
 
+func (*fakeImages) ExportLayer(digest string, w io.Writer) error {
+	_, err := io.WriteString(w, digest)
+	return err
+}
+
+func (f *fakeImages) ImportLayer(ctx context.Context, layer io.Reader) (string, error) {
+	image, err := f.Import(ctx, layer)
+	return image.Digest, err
+}
+
 func (*fakeImages) Base(context.Context) (api.Image, error) {
 	return api.Image{Digest: "busybox", Config: api.ImageConfig{Cmd: []string{"sh"}}}, nil
 }

@@ -32,10 +32,14 @@ func (c *Controller) RemoveImage(ctx context.Context, name string) error {
 	if err := c.change(ctx, func() error { return c.images.Remove(name) }); err != nil {
 		return err
 	}
+	c.sweepImagesOrWarn(ctx)
+	return nil
+}
+
+func (c *Controller) sweepImagesOrWarn(ctx context.Context) {
 	if err := c.sweepImages(ctx); err != nil {
 		c.log.Warn("cannot delete an unused image", "error", err)
 	}
-	return nil
 }
 
 // sweepImages deletes the images that no name, sandbox or snapshot stands for.

@@ -1,12 +1,10 @@
 package controller
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 
 	"github.com/rouse-vm/rouse/api"
@@ -199,21 +197,15 @@ func (c *Controller) carryOver(ctx context.Context, op *operation, from, to *rec
 // transfer imports into one disk what is exported from another. That passes through a
 // file, so that the two guests never need memory at the same time.
 func (c *Controller) transfer(ctx context.Context, what string, from, to *record, export func(*guest.Client, io.Writer) error) error {
-	file, err := os.CreateTemp(c.config.Dir, "upgrade-")
+	file, err := c.scratchFile()
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if err := os.Remove(file.Name()); err != nil {
-		return err
-	}
 	if err := c.machines.withDisk(ctx, from, func(g *guest.Client) error { return export(g, file) }); err != nil {
 		return fmt.Errorf("read %s: %w", what, err)
 	}
-	if _, err := file.Seek(0, io.SeekStart); err != nil {
-		return err
-	}
-	if err := c.machines.withDisk(ctx, to, func(g *guest.Client) error { return g.ImportPaths(ctx, bufio.NewReader(file)) }); err != nil {
+	if err := c.unpack(ctx, to, file); err != nil {
 		return fmt.Errorf("write %s: %w", what, err)
 	}
 	return nil

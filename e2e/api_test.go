@@ -62,6 +62,8 @@ func TestAPIDoesWhatItsDocumentSays(t *testing.T) {
 	c.call(ok, "GET "+web+"/snapshots", "")
 	c.call(ok, "GET "+snapshot, "")
 	c.operate("POST "+snapshot+"/restore", `{"with_memory": true}`)
+	c.operate("POST /v1/snapshots/import?name=imported&cpus=1&memory=128MiB&trust=true", c.call(ok, "GET "+snapshot+"/archive", "").Body)
+	c.refused(api.CodeInvalid, "memory", "POST /v1/snapshots/import?memory=lots", "")
 	c.call(gone, "DELETE "+snapshot, "")
 	server.NeedApp()
 	c.operate("POST "+web+"/upgrade", `{"image": "`+testbed.AppImage+`"}`)

@@ -39,15 +39,23 @@ func (s *server) registerImages() {
 }
 
 func (s *server) importImage(w http.ResponseWriter, r *http.Request) error {
-	if r.ContentLength > int64(maxImageArchive) {
-		return &http.MaxBytesError{Limit: int64(maxImageArchive)}
+	archive, err := boundedUpload(w, r, maxImageArchive)
+	if err != nil {
+		return err
 	}
-	archive := stallGuard{body: http.MaxBytesReader(w, r.Body, int64(maxImageArchive)), conn: http.NewResponseController(w)}
 	image, err := s.controller.ImportImage(r.Context(), r.PathValue("name"), archive)
 	if err != nil {
 		return err
 	}
 	return writeJSON(w, image)
+}
+
+// boundedUpload returns a request's body, which may be neither over a limit nor silent for long.
+func boundedUpload(w http.ResponseWriter, r *http.Request, limit api.Size) (io.Reader, error) {
+	if r.ContentLength > int64(limit) {
+		return nil, &http.MaxBytesError{Limit: int64(limit)}
+	}
+	return stallGuard{body: http.MaxBytesReader(w, r.Body, int64(limit)), conn: http.NewResponseController(w)}, nil
 }
 
 // stallGuard fails an upload that goes quiet, however long the whole of it takes.

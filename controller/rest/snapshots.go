@@ -50,4 +50,5 @@ func (s *server) registerSnapshots() {
 		func(ctx context.Context, in *restoreInput) (api.Operation, error) {
 			return s.controller.Restore(ctx, in.ID, orZero(in.Body), in.IdempotencyKey)
 		})
+	s.registerSnapshotArchives()
 }

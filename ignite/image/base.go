@@ -42,11 +42,10 @@ func (s *Store) buildBase(ctx context.Context) (api.Image, error) {
 	if err != nil {
 		return api.Image{}, err
 	}
-	config := fmt.Appendf(nil, `{"architecture":"amd64","os":"linux","config":{"Env":[%q]},"rootfs":{"type":"layers","diff_ids":["sha256:%x"]}}`,
-		basePath, sha256.Sum256(layer))
-	base := api.Image{Digest: fmt.Sprintf("sha256:%x", sha256.Sum256(config)), ImportedAt: time.Now().UTC()}
+	sum := sha256.Sum256(layer)
+	base := api.Image{Digest: digestOfLayer(sum[:]), ImportedAt: time.Now().UTC()}
 	if base.Size, err = s.size(base.Digest); err != nil {
-		base.Size, err = s.build(ctx, base.Digest, func(b *rootfs.Builder) error { return b.Apply(ctx, bytes.NewReader(layer)) })
+		base.Size, err = s.build(ctx, func(b *rootfs.Builder) (string, error) { return base.Digest, b.Apply(ctx, bytes.NewReader(layer)) })
 	}
 	return base, err
 }

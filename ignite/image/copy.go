@@ -10,9 +10,9 @@ import (
 // configuration and cannot vouch for the file, so that store must be trusted, and
 // file must fail if it is cut short.
 func (s *Store) Adopt(ctx context.Context, digest string, file io.Reader) error {
-	_, err := s.stage(ctx, digest, func(to *os.File) error {
+	_, err := s.stage(ctx, func(to *os.File) (string, error) {
 		_, err := io.Copy(to, file)
-		return err
+		return digest, err
 	})
 	return err
 }

@@ -16,18 +16,29 @@ import (
 
 // Import reads a tar of an OCI layout, or one from docker save, and stores its
 // image for linux/amd64. An error that the archive caused is an *api.Error.
-func (s *Store) Import(ctx context.Context, upload io.Reader) (api.Image, error) {
+func (s *Store) Import(ctx context.Context, upload io.Reader) (image api.Image, err error) {
+	err = s.inTurn(ctx, func() (err error) {
+		image, err = s.importArchive(ctx, upload)
+		return err
+	})
+	if err != nil {
+		return api.Image{}, err
+	}
+	return image, nil
+}
+
+// inTurn runs an import once there is room for another, and says whose fault a failure is.
+func (s *Store) inTurn(ctx context.Context, do func() error) error {
 	select {
 	case s.imports <- struct{}{}:
 		defer func() { <-s.imports }()
 	case <-ctx.Done():
-		return api.Image{}, ctx.Err()
+		return ctx.Err()
 	}
-	image, err := s.importArchive(ctx, upload)
-	if err != nil {
-		return api.Image{}, blame(ctx, err)
+	if err := do(); err != nil {
+		return blame(ctx, err)
 	}
-	return image, nil
+	return nil
 }
 
 // importArchive builds an image even if it is stored already, so that whether a
@@ -42,13 +53,13 @@ func (s *Store) importArchive(ctx context.Context, upload io.Reader) (api.Image,
 	if err != nil {
 		return api.Image{}, err
 	}
-	size, err := s.build(ctx, source.ID, func(builder *rootfs.Builder) error {
+	size, err := s.build(ctx, func(builder *rootfs.Builder) (string, error) {
 		for _, layer := range source.Layers {
 			if err := layer.Read(ctx, func(tar io.Reader) error { return builder.Apply(ctx, tar) }); err != nil {
-				return err
+				return "", err
 			}
 		}
-		return files.Finish()
+		return source.ID, files.Finish()
 	})
 	return api.Image{Digest: source.ID, Size: size, Config: source.Config, ImportedAt: time.Now().UTC()}, err
 }

@@ -139,19 +139,20 @@ func (s *Store) Remove(digest string) error {
 	return errors.Join(err, os.RemoveAll(trash))
 }
 
-// build stores the file system that fill makes, and returns its size.
-func (s *Store) build(ctx context.Context, digest string, fill func(*rootfs.Builder) error) (api.Size, error) {
-	return s.stage(ctx, digest, func(file *os.File) error {
+// build stores the file system that fill makes, under the digest that fill returns, and returns its size.
+func (s *Store) build(ctx context.Context, fill func(*rootfs.Builder) (digest string, err error)) (api.Size, error) {
+	return s.stage(ctx, func(file *os.File) (string, error) {
 		builder := rootfs.NewBuilder(file, s.limits)
-		if err := fill(builder); err != nil {
-			return err
+		digest, err := fill(builder)
+		if err != nil {
+			return "", err
 		}
-		return builder.Finish()
+		return digest, builder.Finish()
 	})
 }
 
-// stage stores the file that write fills, and returns its size.
-func (s *Store) stage(ctx context.Context, digest string, write func(*os.File) error) (api.Size, error) {
+// stage stores the file that write fills, under the digest that write returns, and returns its size.
+func (s *Store) stage(ctx context.Context, write func(*os.File) (digest string, err error)) (api.Size, error) {
 	staging, err := os.MkdirTemp(s.scratch(), "build-")
 	if err != nil {
 		return 0, err
@@ -163,7 +164,8 @@ func (s *Store) stage(ctx context.Context, digest string, write func(*os.File) e
 	}
 	defer file.Close()
 
-	if err := write(file); err != nil {
+	digest, err := write(file)
+	if err != nil {
 		return 0, err
 	}
 	// A VMM runs as another user when roused is root. The store's own folder keeps others out.

@@ -9,8 +9,9 @@ import (
 )
 
 func (a *app) snapshotCommand() *cobra.Command {
-	cmd := group("snapshot", "Take, list, restore and remove snapshots",
+	cmd := group("snapshot", "Take, restore, export and import snapshots",
 		a.snapshotCreateCommand(), a.snapshotListCommand(), a.snapshotRestoreCommand(),
+		a.snapshotExportCommand(), a.snapshotImportCommand(), a.snapshotInspectCommand(),
 		a.removeCommand("ID", "Remove snapshots", (*api.Client).RemoveSnapshot))
 	cmd.Example = `  rouse snapshot create db before-migration --with-memory
   rouse snapshot list db

@@ -74,9 +74,12 @@ func (in *inode) body() []byte {
 	return nil
 }
 
+// firstInode is where the root is in the inode table. C libraries skip directory entries numbered 0.
+const firstInode = inodeSize
+
 // number gives each inode its place in the inode table.
 func number(inodes []*inode) {
-	offset := inodeSize // C libraries skip directory entries numbered 0
+	offset := firstInode
 	for _, in := range inodes {
 		size := inodeSize + in.XattrBytes()
 		if body := len(in.body()); body > 0 && size+body <= BlockSize {

@@ -15,7 +15,11 @@ import (
 	"github.com/rouse-vm/rouse/ignite/image/erofs"
 )
 
-const maxPath = 4096
+const (
+	maxPath = 4096
+	// xattrRecord starts the name of a PAX record that holds an extended attribute.
+	xattrRecord = "SCHILY.xattr."
+)
 
 // entry is a checked member of a layer.
 type entry struct {
@@ -95,7 +99,7 @@ func parseNode(h *tar.Header) (*erofs.Node, error) {
 
 func parseXattrs(h *tar.Header, node *erofs.Node) error {
 	for key, value := range h.PAXRecords {
-		name, ok := strings.CutPrefix(key, "SCHILY.xattr.")
+		name, ok := strings.CutPrefix(key, xattrRecord)
 		x := erofs.Xattr{Name: name, Value: value}
 		if !ok || !x.Storable() || steersOverlay(name) {
 			continue
