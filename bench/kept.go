@@ -61,7 +61,7 @@ func (l *lab) serve(ctx context.Context, args []string) (_ *testbed.Server, err 
 
 // forget deletes what rows have left for one another.
 func (l *lab) forget() error {
-	err := l.kept.drop()
+	err := errors.Join(l.kept.drop(), l.nodes.close())
 	if l.server != nil {
 		err, l.server = errors.Join(err, l.server.Close()), nil
 	}

@@ -30,6 +30,7 @@ type lab struct {
 
 	// What rows leave for one another.
 	server *testbed.Server
+	nodes  nodes
 	kept   pair
 }
 

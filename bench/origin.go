@@ -36,9 +36,11 @@ func (r *rig) startHostOrigin(dir string) (hostOrigin, error) {
 	}
 	r.undo = append(r.undo, pipes.Close)
 	go func() {
-		if pipe, err := pipes.Accept(); err == nil {
-			defer pipe.Close()
-			_ = standInAgent(server).Serve(pipe)
+		for pipe, err := pipes.Accept(); err == nil; pipe, err = pipes.Accept() {
+			go func() {
+				defer pipe.Close()
+				_ = standInAgent(server).Serve(pipe)
+			}()
 		}
 	}()
 	return origin, nil

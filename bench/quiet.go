@@ -41,7 +41,7 @@ func awaitQuiet() {
 }
 
 func childrenCPU() (sum time.Duration) {
-	for _, pid := range children(os.Getpid()) {
+	for _, pid := range testbed.Children(os.Getpid()) {
 		sum += cpuTime(pid)
 	}
 	return sum

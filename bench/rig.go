@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/ignite"
 	"github.com/rouse-vm/rouse/internal/testbed"
 )
 
@@ -48,6 +49,10 @@ func (r *rig) equip(ctx context.Context, w workload) error {
 	images, err := r.Client.Images(ctx)
 	r.runtime, r.workload = info.Runtime, w
 	r.watch(r.Client)
+	if r.runtime.Name == ignite.Name {
+		// One probe is enough.
+		r.lab.accelerator = r.runtime.Accelerator
+	}
 	if err := errors.Join(imageErr, infoErr, err); err != nil || slices.ContainsFunc(images, func(i api.Image) bool { return i.Name == w.imageName() }) {
 		return err
 	}
@@ -56,13 +61,16 @@ func (r *rig) equip(ctx context.Context, w workload) error {
 
 // removeSandboxes spares the one that is kept for the next row.
 func (r *rig) removeSandboxes(ctx context.Context) error {
-	page, err := r.Client.List(ctx, api.SandboxFilter{})
-	for _, sandbox := range page.Items {
+	var ids []string
+	for sandbox, err := range r.Client.AllSandboxes(ctx, api.SandboxFilter{}) {
+		if err != nil {
+			return err
+		}
 		if sandbox.ID != r.lab.kept.id {
-			err = errors.Join(err, r.done(r.Client.Remove(ctx, sandbox.ID, "")))
+			ids = append(ids, sandbox.ID)
 		}
 	}
-	return err
+	return each(ids, func(id string) error { return r.done(r.Client.Remove(ctx, id, "")) })
 }
 
 // startBoth leaves the workload running in a sandbox, and in a plain guest.

@@ -73,17 +73,27 @@ func router(peer peerProxy) setUp {
 		}
 		r.undo = append(r.undo, proxy.Close)
 
-		script := filepath.Join(dir, "report.lua")
-		wrk := []string{"-t1", "-c64", "-d2s", "--timeout", "10s", "-s", script, "-H", "Host: 8080-" + id + ".localhost", "-H", "Rouse-Token: " + token}
+		wrk, err := wrkArgs(dir, id, token)
 		ours, theirs := &load{wrk: wrk, address: r.Listen, pid: r.PID()}, &load{wrk: wrk, address: address, pid: proxy.PID()}
-		r.amend = func(result *result) {
-			result.Unit = "req/s"
-			result.Ours, result.Baseline = math.Round(1e9/result.Ours), math.Round(1e9/result.Baseline)
-			result.OursP99, result.BaselineP99 = median(ours.p99s), median(theirs.p99s)
-			result.Note = fmt.Sprintf("requests a second, and the p99 of their latency in ms; the proxy's CPU time for each is %.1f µs against %.1f",
-				median(ours.cpus), median(theirs.cpus))
-		}
-		return ours.sample(ctx), theirs.sample(ctx), os.WriteFile(script, []byte(wrkReport), 0o600)
+		r.amend = inRequests(ours, theirs)
+		return ours.sample(ctx), theirs.sample(ctx), err
+	}
+}
+
+func wrkArgs(dir, id, token string) ([]string, error) {
+	script := filepath.Join(dir, "report.lua")
+	return []string{"-t1", "-c64", "-d2s", "--timeout", "10s", "-s", script, "-H", "Host: 8080-" + id + ".localhost", "-H", "Rouse-Token: " + token},
+		os.WriteFile(script, []byte(wrkReport), 0o600)
+}
+
+// inRequests turns the times of two loads into their rates.
+func inRequests(ours, theirs *load) func(*result) {
+	return func(result *result) {
+		result.Unit = "req/s"
+		result.Ours, result.Baseline = math.Round(1e9/result.Ours), math.Round(1e9/result.Baseline)
+		result.OursP99, result.BaselineP99 = median(ours.p99s), median(theirs.p99s)
+		result.Note = fmt.Sprintf("requests a second, and the p99 of their latency in ms; the proxy's CPU time for each is %.1f µs against %.1f",
+			median(ours.cpus), median(theirs.cpus))
 	}
 }
 

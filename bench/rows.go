@@ -2,6 +2,7 @@ package main
 
 import (
 	"slices"
+	"time"
 
 	"github.com/rouse-vm/rouse/api"
 )
@@ -34,6 +35,7 @@ func rows() []row {
 		{"fork", plainBoot, 8, fork(small, 1)},
 		{"fork-4", "4 plain QEMU boots", 3, fork(small, 4)},
 		{"parked-size", "plain QEMU save", 5, parkedSize(small)},
+		{"idle-memory", "plain QEMU guest", 3, idleMemory(small)},
 		{"wake-memory-large", plainRestore, 7, wake(large, api.DepthMemory, byURL)},
 		{"wake-memory-large-dropped", plainRestore, 3, wakeDropped(large, api.DepthMemory)},
 		{"park-again", plainSave, 7, park(large)},
@@ -57,6 +59,13 @@ func rows() []row {
 		{"egress-connect-nginx", "nginx ssl_preread", 10, handshakes(nginxPreread)},
 		{"egress-connect-direct", "no proxy at all", 10, handshakes(nil)},
 		{"egress-dns", "dnsmasq", 10, setUp(cachedLookups)},
+		{"growth-router", smallNode, 7, setUp(routerOnBothNodes)},
+		{"growth-wake", smallNode, 15, onBothNodes(wakeReal)},
+		{"growth-list", smallNode, 10, onBothNodes(listPage)},
+		{"growth-start", smallNode, 3, onBothNodes(startUp)},
+		{"growth-idle", smallNode, 3, survey(idleCPU)},
+		{"growth-memory", "the limit", 5, survey(parkedMemory)},
+		{"crowd", "one wake at a time", 300, crowd{sandboxes: 200, room: 20, perSecond: 5, idleTTL: time.Minute}},
 	})
 }
 

@@ -17,7 +17,7 @@ var runscBaselines = strings.NewReplacer(
 
 // hasGuest is false for the rows that time only the router or the egress daemon.
 func (row row) hasGuest() bool {
-	return !slices.ContainsFunc([]string{"router", "egress-connect", "egress-dns"}, func(prefix string) bool { return strings.HasPrefix(row.name, prefix) })
+	return !slices.ContainsFunc([]string{"router", "growth-router", "egress-connect", "egress-dns"}, func(prefix string) bool { return strings.HasPrefix(row.name, prefix) })
 }
 
 // onRuntimes repeats the rows for each runtime that is asked for and can run here.

@@ -6,6 +6,9 @@ import (
 	"io/fs"
 	"path/filepath"
 	"syscall"
+
+	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/internal/testbed"
 )
 
 // survey is a method that takes its own samples.
@@ -67,4 +70,56 @@ func diskUsed(root string) (sum int64, err error) {
 		return nil
 	})
 	return sum, err
+}
+
+// idleMemory is the host's memory for one more guest that has answered a request and is
+// left running. Pages that guests share count once.
+func idleMemory(w workload) survey {
+	return func(ctx context.Context, r *rig, samples int) (result, error) {
+		if err := r.start(ctx, w); err != nil {
+			return result{}, err
+		}
+		var ourLast, theirLast api.Size
+		var guests []*plainGuest
+		sizes, err := alternate(ctx, warmUps+samples, func() (int64, error) {
+			id, err := r.launch(ctx)
+			if err = errors.Join(err, r.visit(ctx, id, "/")()); err != nil {
+				return 0, err
+			}
+			return growth(&ourLast, r.PID())
+		}, func() (int64, error) {
+			plain, err := r.newPlainGuest(ctx)
+			if err != nil {
+				return 0, err
+			}
+			if err := errors.Join(plain.launch(ctx), plain.visit(ctx, "/")()); err != nil {
+				return 0, err
+			}
+			guests = append(guests, plain)
+			var pids []int
+			for _, p := range guests {
+				pids = append(pids, p.process.Process.Pid)
+			}
+			return growth(&theirLast, pids...)
+		})
+		if err != nil {
+			return result{}, err
+		}
+		return compare("MB", sizes[0][warmUps:], sizes[1][warmUps:], megabytes), nil
+	}
+}
+
+// growth is how much more memory some trees of processes hold than last, which it updates.
+func growth(last *api.Size, pids ...int) (int64, error) {
+	awaitQuiet()
+	before := *last
+	*last = 0
+	for _, pid := range pids {
+		footprint, err := testbed.FootprintOf(pid)
+		if err != nil {
+			return 0, err
+		}
+		*last += footprint.Memory
+	}
+	return int64(*last - before), nil
 }

@@ -1,4 +1,4 @@
-// Command standin is roused with one change: its only sandbox is an origin on the
+// Command standin is roused with one change: every sandbox is one origin on the
 // host, reached over a channel on a unix socket as a guest would be. An emulated guest
 // is far slower than any router, so only this way can the router itself be timed.
 //
@@ -13,6 +13,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"runtime/pprof"
 	"syscall"
 
@@ -41,21 +42,35 @@ func run() error {
 		}
 		defer pprof.StopCPUProfile()
 	}
-	options := daemon.Options{Driver: driver{}}
+	var options daemon.Options
 	options.Register(pflag.CommandLine)
 	pflag.Parse()
+	options.Driver = driver{states: filepath.Join(options.Data, "sandboxes", "states")}
 	return daemon.Run(ctx, options, slog.Default())
 }
 
-// driver has what one create and the last park need. Any other call panics.
-type driver struct{ controller.Driver }
+// driver has what creates, parks and wakes need. Any other call panics. A stored state is an empty folder.
+type driver struct {
+	controller.Driver
+	states string
+}
 
-func (driver) Runtime() api.Runtime                                    { return api.Runtime{Name: "none", Accelerator: "host"} }
-func (driver) Create(context.Context, controller.Key, string) error    { return nil }
-func (driver) Stat(controller.Key) (controller.Stored, error)          { return controller.Stored{}, nil }
-func (driver) Recover(context.Context) ([]controller.Recovered, error) { return nil, nil }
-func (driver) MakeRoom(api.Size)                                       {}
-func (driver) Close() error                                            { return nil }
+func (driver) Runtime() api.Runtime                           { return api.Runtime{Name: "none", Accelerator: "host"} }
+func (driver) Stat(controller.Key) (controller.Stored, error) { return controller.Stored{}, nil }
+func (driver) MakeRoom(api.Size)                              {}
+func (driver) Close() error                                   { return nil }
+
+func (d driver) Create(_ context.Context, key controller.Key, _ string) error {
+	return os.MkdirAll(filepath.Join(d.states, string(key)), 0o700)
+}
+
+func (d driver) Recover(context.Context) (found []controller.Recovered, _ error) {
+	entries, _ := os.ReadDir(d.states)
+	for _, entry := range entries {
+		found = append(found, controller.Recovered{Key: controller.Key(entry.Name()), HasMemory: true})
+	}
+	return found, nil
+}
 
 func (driver) Start(context.Context, controller.Machine) (controller.Instance, controller.Started, error) {
 	pipe, err := net.Dial("unix", os.Getenv("ROUSE_BENCH_ORIGIN"))
