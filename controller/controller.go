@@ -34,6 +34,7 @@ import (
 	"github.com/rouse-vm/rouse/controller/history"
 	"github.com/rouse-vm/rouse/controller/journal"
 	"github.com/rouse-vm/rouse/controller/network"
+	"github.com/rouse-vm/rouse/controller/space"
 	"github.com/rouse-vm/rouse/controller/spec"
 	"github.com/rouse-vm/rouse/controller/store"
 	"github.com/rouse-vm/rouse/controller/workspace"
@@ -66,6 +67,8 @@ type Config struct {
 	NodeName   string
 	// HostBoot names this boot of the host. By default it is the kernel's boot ID.
 	HostBoot string
+	// DiskReserve is the free space that new work must leave where Dir is.
+	DiskReserve api.Size
 	// Metrics and Logger may be nil.
 	Metrics prometheus.Registerer
 	Logger  *slog.Logger
@@ -85,6 +88,7 @@ type node struct {
 	db        *store.DB
 	history   *history.Log
 	ledger    *capacity.Ledger
+	space     space.Reserve
 	deadlines Deadlines
 	driver    Driver
 	journal   *journal.Store
@@ -145,6 +149,7 @@ func New(ctx context.Context, config Config) (*Controller, error) {
 	c := &Controller{
 		node: &node{
 			db: db, ledger: capacity.NewLedger(config.Capacity), deadlines: config.Deadlines,
+			space:  space.Reserve{Dir: config.Dir, Size: config.DiskReserve},
 			driver: config.Driver, network: network.NewLink(config.Egress, config.Logger), log: config.Logger,
 		},
 		config: config, limits: spec.Node{Cores: config.Cores, Subnet: subnet, NoEgress: config.Egress.Socket == ""},
@@ -161,6 +166,7 @@ func New(ctx context.Context, config Config) (*Controller, error) {
 	}
 	c.operations.background(func(context.Context) { c.deadlines.Run(c.serving, c.nominate, c.rearm) })
 	c.operations.background(func(context.Context) { c.every(dueInterval, c.startWhatIsDue) })
+	c.operations.background(func(context.Context) { c.watchOverdrafts() })
 	c.operations.background(func(context.Context) { c.every(pruneInterval, c.prune) })
 	return c, nil
 }

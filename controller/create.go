@@ -66,6 +66,9 @@ func (c *Controller) checkPolicy(s *spec.Spec) error {
 // enrol gives a draft its identity and its reservation, and lists it as CREATING
 // with the operation that it returns. The caller holds changing.
 func (c *Controller) enrol(rec record, kind api.OperationKind) (op *operation, err error) {
+	if err := c.space.Check(); err != nil {
+		return nil, err
+	}
 	rec.ID = spec.NewSandboxID()
 	if err := c.ledger.Reserve(rec.ID, rec.Spec.Size()); err != nil {
 		return nil, err

@@ -16,7 +16,11 @@ func (c *Controller) ImportImage(ctx context.Context, name string, archive io.Re
 	}
 	c.importing.RLock()
 	defer c.importing.RUnlock()
-	image, err := c.config.Images.Import(ctx, archive)
+	var image api.Image
+	err := c.space.Spend(ctx, func(ctx context.Context) (err error) {
+		image, err = c.config.Images.Import(ctx, archive)
+		return err
+	})
 	if err != nil {
 		return api.Image{}, err
 	}

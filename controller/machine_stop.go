@@ -29,11 +29,13 @@ func (m *machines) pullLogs(ctx context.Context, sb *sandbox, g *guest.Client) {
 // save parks a run with its memory. If it fails, the run goes on or is lost.
 func (m *machines) save(ctx context.Context, sb *sandbox, r *run) error {
 	g := r.instance.Guest()
+	heard, done := whileAnswering(ctx, g)
 	// A guest cannot stay awake by refusing. What it has not synced is in the memory image.
-	if err := step(ctx, "freeze and sync", g.Freeze); err != nil {
+	if err := step(heard, "freeze and sync", g.Freeze); err != nil {
 		sb.warn("parking although the guest did not " + err.Error())
 	}
-	m.pullLogs(ctx, sb, g)
+	m.pullLogs(heard, sb, g)
+	done()
 	if err := r.instance.Park(ctx); err != nil {
 		if thawErr := thaw(ctx, sb, r); thawErr != nil {
 			giveUp(sb, r, thawErr)
@@ -47,6 +49,8 @@ func (m *machines) save(ctx context.Context, sb *sandbox, r *run) error {
 // that does not answer too.
 func (m *machines) halt(ctx context.Context, sb *sandbox, instance Instance) error {
 	g := instance.Guest()
+	ctx, done := whileAnswering(ctx, g)
+	defer done()
 	stopErr := step(ctx, "stop the processes", func(ctx context.Context) error { return g.StopAll(ctx, stopGrace) })
 	m.pullLogs(ctx, sb, g)
 	if err := errors.Join(stopErr, step(ctx, "sync the disk", g.Unmount)); err != nil {
@@ -78,13 +82,14 @@ func (m *machines) capture(ctx context.Context, sb *sandbox, r *run, to Key) err
 		return err
 	})
 	g := r.instance.Guest()
-	err := step(ctx, "freeze the guest", g.Freeze)
-	if err == nil {
+	heard, done := whileAnswering(ctx, g)
+	err := step(heard, "freeze the guest", g.Freeze)
+	if done(); err == nil {
 		m.pullLogs(ctx, sb, g)
 		err = m.journal.Copy(sb.id, string(to))
 	}
 	if err == nil {
-		err = r.instance.Capture(ctx, to, true, func() { _ = goOn() })
+		err = m.space.Spend(ctx, func(ctx context.Context) error { return r.instance.Capture(ctx, to, true, func() { _ = goOn() }) })
 	}
 	if thawErr := goOn(); thawErr != nil {
 		giveUp(sb, r, thawErr)
@@ -98,7 +103,7 @@ func (m *machines) capture(ctx context.Context, sb *sandbox, r *run, to Key) err
 // captureDisk copies a run's disk at one instant. The guest's clock stands still
 // meanwhile, also if the copy fails, and is set as soon as the guest goes on.
 func captureDisk(ctx context.Context, sb *sandbox, r *run, to Key) error {
-	if err := step(ctx, "sync the disk", r.instance.Guest().Sync); err != nil {
+	if err := syncDisk(ctx, r.instance.Guest()); err != nil {
 		return err
 	}
 	setClock := sync.OnceFunc(func() {
@@ -107,13 +112,19 @@ func captureDisk(ctx context.Context, sb *sandbox, r *run, to Key) error {
 		}
 	})
 	defer setClock()
-	return r.instance.Capture(ctx, to, false, setClock)
+	return sb.space.Spend(ctx, func(ctx context.Context) error { return r.instance.Capture(ctx, to, false, setClock) })
+}
+
+func syncDisk(ctx context.Context, g *guest.Client) error {
+	ctx, done := whileAnswering(ctx, g)
+	defer done()
+	return step(ctx, "sync the disk", g.Sync)
 }
 
 // copyStored copies a state that is not running, and reports whether the copy has memory.
 // The journal goes with the memory: without it there are no processes to tell of.
 func (m *machines) copyStored(ctx context.Context, from Key, journalKey string, to Key, withMemory bool) (hasMemory bool, err error) {
-	if err := m.driver.Copy(ctx, from, to, withMemory); err != nil {
+	if err := m.space.Spend(ctx, func(ctx context.Context) error { return m.driver.Copy(ctx, from, to, withMemory) }); err != nil {
 		return false, fmt.Errorf("copy the disk: %w", err)
 	}
 	stored, err := m.driver.Stat(to)

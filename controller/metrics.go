@@ -36,6 +36,8 @@ func newMetrics(registerer prometheus.Registerer, n *node, sandboxes *registry, 
 	gauge("rouse_capacity_memory_bytes", "Memory that sandboxes may reserve.", func() int64 { return int64(total.Memory) })
 	gauge("rouse_reserved_cpus", "vCPUs that sandboxes have reserved.", func() int64 { return int64(n.ledger.Reserved().CPUs) })
 	gauge("rouse_reserved_memory_bytes", "Memory that sandboxes have reserved.", func() int64 { return int64(n.ledger.Reserved().Memory) })
+	gauge("rouse_disk_free_bytes", "Free space where the data folder is.", func() int64 { free, _ := n.space.Free(); return int64(free) })
+	gauge("rouse_disk_reserve_bytes", "Free space that new work must leave.", func() int64 { return int64(n.space.Size) })
 	if registerer != nil {
 		registerer.MustRegister(n.network, census{sandboxes, prometheus.NewDesc("rouse_sandboxes", "Sandboxes, by status.", []string{"status"}, nil)})
 	}

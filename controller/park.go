@@ -35,8 +35,10 @@ func (c *Controller) parkLocked(sb *sandbox, withMemory bool, cause string) *ope
 
 func (c *Controller) park(ctx context.Context, op *operation, r *run) error {
 	sb := op.sandbox
-	c.machines.quiesce(ctx, sb, r)
-	err := c.machines.save(ctx, sb, r)
+	err := c.space.Draw(ctx, func(ctx context.Context) error {
+		c.machines.quiesce(ctx, sb, r)
+		return c.machines.save(ctx, sb, r)
+	})
 	if err == nil {
 		return settleParked(op, true)
 	}

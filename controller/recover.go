@@ -22,6 +22,8 @@ const (
 	hostBoots   = store.Table[string]("host")
 	hostBootKey = "boot"
 
+	// adoptWait is how long the start waits for a guest that does not answer.
+	adoptWait     = 5 * time.Second
 	maxRecoveries = 16
 	restarted     = "the server restarted"
 )
@@ -57,22 +59,48 @@ func (c *Controller) recoverAll(ctx context.Context) error {
 	live, recovered := c.enlist(stored), make(chan struct{})
 	defer close(recovered)
 	cutOff := c.network.Start(c.holdPeer(recovered), c.hangUpAll)
-	for _, sb := range live {
+	silent := make([]bool, len(live))
+	for i, sb := range live {
 		state := found[sb.rec.Disk]
+		inService := state != nil && state.Instance != nil && !sb.rec.Removing && sb.rec.Status != creating
 		group.Go(func() error {
 			if cutOff && state != nil && state.Instance != nil && state.Instance.NIC() != "" {
 				limited, cancel := context.WithTimeout(ctx, network.HangUpLimit)
 				_ = state.Instance.Guest().HangUp(limited)
 				cancel()
 			}
-			c.recoverSandbox(ctx, sb, state, boot != lastBoot)
+			if silent[i] = inService && !answers(ctx, state.Instance.Guest(), adoptWait); !silent[i] {
+				c.recoverSandbox(ctx, sb, state, boot != lastBoot)
+			}
 			return nil
 		})
 	}
 	_ = group.Wait()
 	c.removeOrphans(ctx, found)
 	c.db.Write(hostBoots.Put(hostBootKey, boot))
-	return errors.Join(c.endOperations(), c.db.Flush(ctx))
+	if err := errors.Join(c.endOperations(), c.db.Flush(ctx)); err != nil {
+		return err
+	}
+	for i, sb := range live {
+		if silent[i] {
+			c.adoptLater(sb, found[sb.rec.Disk].Instance)
+		}
+	}
+	return nil
+}
+
+// adoptLater keeps a hung guest from holding up the start. Its own callers wait.
+func (c *Controller) adoptLater(sb *sandbox, instance Instance) {
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	c.ledger.Adopt(sb.id, sb.rec.Spec.Size())
+	c.operations.run(c.operations.beginLocked(sb, api.OperationWake, restarted), func(ctx context.Context, op *operation) error {
+		if err := c.adopt(context.WithoutCancel(ctx), sb, instance); err != nil {
+			sb.endProcesses()
+			return op.fail(err, api.CodeBootFailed)
+		}
+		return nil
+	})
 }
 
 func kernelBootID() string {
@@ -150,7 +178,7 @@ func (c *Controller) recoverSandbox(ctx context.Context, sb *sandbox, state *Rec
 func (c *Controller) stopUnfinished(ctx context.Context, sb *sandbox, state *Recovered) {
 	var err error
 	if state.Instance != nil {
-		_ = step(ctx, "sync the disk", state.Instance.Guest().Sync)
+		_ = syncDisk(ctx, state.Instance.Guest())
 		err = state.Instance.Stop()
 	} else if state.HasMemory {
 		err = c.driver.DropMemory(state.Key)

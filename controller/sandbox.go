@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -129,6 +130,8 @@ func (sb *sandbox) mayStartLocked(kind api.OperationKind) error {
 		return errRemoved(&sb.rec)
 	case !slices.Contains(lifecycle[sb.rec.Status].takes, kind):
 		return api.Errorf(api.CodeWrongStatus, "cannot %s sandbox %s, which is %s: wake it first, or remove it", kind, sb.rec.ref(), sb.rec.Status)
+	case kind == api.OperationFork, kind == api.OperationSnapshot, kind == api.OperationUpgrade:
+		return cmp.Or(sb.accepting(), sb.space.Check())
 	}
 	return sb.accepting()
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller/history"
@@ -13,6 +14,9 @@ import (
 	"github.com/rouse-vm/rouse/guest"
 	"github.com/rouse-vm/rouse/guest/protocol"
 )
+
+// fillLimit is how long an upgrade, or a restore to another runtime, may copy files.
+const fillLimit = time.Hour
 
 // swap is an upgrade or a rollback. Either shuts the sandbox down, fills a new
 // disk, and boots that. Only then does the record change, and the old disk becomes
@@ -92,7 +96,7 @@ func (c *Controller) swap(ctx context.Context, op *operation, r *run, plan swap)
 	next.Disk, next.Spec.Image, next.Image = Key(spec.NewDiskID()), plan.imageName, plan.image
 
 	var instance Instance
-	err := plan.fill(ctx, op, &old, &next)
+	err := c.withinBounds(ctx, func(ctx context.Context) error { return plan.fill(ctx, op, &old, &next) })
 	if err == nil {
 		instance, _, err = c.machines.start(ctx, sb, &next)
 	}
@@ -116,6 +120,17 @@ func (c *Controller) swap(ctx context.Context, op *operation, r *run, plan swap)
 		op.state.Wake = ""
 	}
 	return problem
+}
+
+// withinBounds limits the making of one disk from another's files, whose number and size a guest chose.
+func (c *Controller) withinBounds(ctx context.Context, fill func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, fillLimit)
+	defer cancel()
+	err := c.space.Spend(ctx, fill)
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return api.Errorf(api.CodeTimeout, "the files were not copied within %s", api.Duration(fillLimit))
+	}
+	return err
 }
 
 // shutDownForSwap leaves the sandbox WAKING, with a disk and nothing else.

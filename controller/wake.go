@@ -28,6 +28,9 @@ func (c *Controller) Wake(ctx context.Context, ref string, request api.WakeReque
 // wakeLocked starts to wake a sandbox with no guest and no operation. It waits for
 // no commit: the driver marks the memory image as spent, and start-up goes by that.
 func (c *Controller) wakeLocked(sb *sandbox, cause string) (operationID string, err error) {
+	if err := sb.checkOverdraftLocked(); err != nil {
+		return "", err
+	}
 	if err := c.ledger.Reserve(sb.id, sb.rec.Spec.Size()); err != nil {
 		return "", err
 	}

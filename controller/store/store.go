@@ -30,6 +30,8 @@ var metaBucket, formatKey = []byte("meta"), []byte("format")
 type DB struct {
 	bolt *bbolt.DB
 	log  *slog.Logger
+	// allocated is how much of the disk the file is known to hold.
+	allocated int64
 
 	dirty, urgent    chan struct{} // signals to the writer
 	closing, stopped chan struct{}

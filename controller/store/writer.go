@@ -131,6 +131,7 @@ func (db *DB) writeLoop() {
 			db.log.Error("the database cannot be written: changes are kept in memory and tried again", "error", err)
 		}
 		failing = err != nil
+		db.keepRoom()
 	}
 }
 

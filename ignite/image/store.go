@@ -5,6 +5,7 @@ package image
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -127,12 +128,10 @@ func (s *Store) Remove(digest string) error {
 	if err != nil {
 		return err
 	}
-	trash, err := os.MkdirTemp(s.scratch(), "remove-")
-	if err != nil {
-		return err
-	}
+	// A full disk has no room for a new folder.
+	trash := filepath.Join(s.scratch(), "remove-"+rand.Text())
 	s.renames.Lock()
-	if err = os.Rename(folder, filepath.Join(trash, "image")); err == nil || errors.Is(err, fs.ErrNotExist) {
+	if err = os.Rename(folder, trash); err == nil || errors.Is(err, fs.ErrNotExist) {
 		err = durable.SyncDir(s.dir)
 	}
 	s.renames.Unlock()

@@ -17,10 +17,10 @@ func (c *Client) do(ctx context.Context, name string) error {
 func (c *Client) Greet(ctx context.Context) error { return c.do(ctx, "qmp_capabilities") }
 
 // Stop pauses the vCPUs and completes all disk requests.
-func (c *Client) Stop(ctx context.Context) error { return c.do(ctx, "stop") }
+func (c *Client) Stop(ctx context.Context) error { return c.setRunning(ctx, false) }
 
 // Continue runs the vCPUs.
-func (c *Client) Continue(ctx context.Context) error { return c.do(ctx, "cont") }
+func (c *Client) Continue(ctx context.Context) error { return c.setRunning(ctx, true) }
 
 // SaveDevices writes the state of the vCPUs and devices, and no memory, to a
 // file opened write-only. The command is named for Xen but needs none; unlike a

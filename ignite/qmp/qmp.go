@@ -32,8 +32,12 @@ type Client struct {
 	replies  chan message
 	shutdown chan struct{} // closed when the guest has halted
 	migrated chan error    // the outcome of a load or a whole save
+	stalled  chan none     // a write has found the host's disk full
 	done     chan struct{} // closed with err set
 	err      error
+
+	wanted  sync.Mutex // taken before mu
+	running bool
 
 	mu     sync.Mutex // held through a command
 	lastID uint64
@@ -53,8 +57,9 @@ type message struct {
 func New(conn *net.UnixConn) *Client {
 	c := &Client{
 		conn: conn, replies: make(chan message, 1), done: make(chan struct{}),
-		shutdown: make(chan struct{}), migrated: make(chan error, 1),
+		shutdown: make(chan struct{}), migrated: make(chan error, 1), stalled: make(chan none, 1),
 	}
+	go c.retryStalls()
 	go func() {
 		c.err = c.readLoop(conn)
 		close(c.done)
@@ -78,6 +83,8 @@ func (c *Client) readLoop(r io.Reader) error {
 			replace(c.migrated, nil)
 		case m.Event == "MIGRATION" && m.Data.Status == "failed":
 			replace(c.migrated, ErrMigrationFailed)
+		case m.Event == "BLOCK_IO_ERROR":
+			replace(c.stalled, none{})
 		case m.ID != 0:
 			replace(c.replies, m)
 		}

@@ -66,8 +66,8 @@ func (h Hardware) Args(files Files) []string {
 		"-blockdev", "file,node-name=image,locking=off,read-only=on,filename=" + files.Image,
 		"-device", "virtio-blk-device,bus=virtio-mmio-bus.23,drive=image,num-queues=1",
 		"-blockdev", "file,node-name=disk,locking=off,discard=unmap,filename=" + files.Disk,
-		// By default a full host disk would pause the guest, unseen.
-		"-device", "virtio-blk-device,bus=virtio-mmio-bus.22,drive=disk,num-queues=1,werror=report,rerror=report",
+		// An error would turn the guest's disk read-only, so a full host disk pauses it until there is room.
+		"-device", "virtio-blk-device,bus=virtio-mmio-bus.22,drive=disk,num-queues=1,werror=enospc,rerror=report",
 		"-chardev", "socket,id=channel,server=on," + files.Channel,
 		"-device", "virtio-serial-device,bus=virtio-mmio-bus.21,max_ports=2",
 		"-device", "virtserialport,nr=1,chardev=channel",

@@ -106,7 +106,7 @@ func Run(ctx context.Context, options Options, log *slog.Logger) (err error) {
 		Deadlines: ttl.New(client, d.dir.Installation, log),
 		Capacity:  options.Capacity, Cores: runtime.NumCPU(), PortURL: d.site.portURL,
 		Domain: string(d.site.domain), APIHost: string(d.site.apiHost), AdminToken: d.dir.Token,
-		Version: version.String(), NodeName: "local", Metrics: d.registry, Logger: log,
+		Version: version.String(), NodeName: "local", DiskReserve: options.DiskReserve, Metrics: d.registry, Logger: log,
 	})
 	if err != nil {
 		return errors.Join(err, driver.Close())

@@ -15,6 +15,7 @@ import (
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller"
+	"github.com/rouse-vm/rouse/controller/space"
 	"github.com/rouse-vm/rouse/gvisor"
 	"github.com/rouse-vm/rouse/ignite"
 	"github.com/rouse-vm/rouse/ingress"
@@ -39,6 +40,7 @@ type Options struct {
 	Runtime, Kernel   string
 	Spares            uint8
 	WarmCache         api.Size
+	DiskReserve       api.Size
 	Capacity          api.Resources
 	PortWait          api.Duration
 	Egress            EgressOptions
@@ -72,6 +74,8 @@ func (o *Options) Register(flags *pflag.FlagSet) {
 	flags.Var(&o.WarmCache, "warm-cache", "memory for parked VMMs that are kept paused; 0 turns warm wakes off")
 	flags.IntVar(&o.Capacity.CPUs, "capacity-cpus", cpusPerCore*runtime.NumCPU(), "running sandboxes may reserve `N` vCPUs in all")
 	flags.Var(&o.Capacity.Memory, "capacity-memory", "memory that running sandboxes may reserve in all")
+	o.DiskReserve = space.Default
+	flags.Var(&o.DiskReserve, "disk-reserve", "free disk space that new sandboxes, snapshots and images must leave; 0 keeps none")
 	flags.Var(&o.PortWait, "port-wait", "how long a request waits for its port to listen")
 	o.Egress.register(flags)
 	flags.Var(&o.AnswerWait, "answer-wait", "how long a request waits for its app to begin an answer")
