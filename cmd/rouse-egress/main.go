@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -15,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rouse-vm/rouse/egress"
+	"github.com/rouse-vm/rouse/egress/control"
 	"github.com/rouse-vm/rouse/egress/resolver"
 	"github.com/rouse-vm/rouse/internal/unixsock"
 	"github.com/rouse-vm/rouse/internal/version"
@@ -69,9 +71,11 @@ func (o options) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return egress.Serve(ctx, listener, egress.Config{
-		Subnet: subnet.Masked(), Upstream: upstream, Limits: egress.DefaultLimits(),
-		Log: slog.New(slog.NewTextHandler(os.Stderr, nil)),
+	return control.WhileReachable(ctx, cmp.Or(o.socket, listener.Addr().String()), func(ctx context.Context) error {
+		return egress.Serve(ctx, listener, egress.Config{
+			Subnet: subnet.Masked(), Upstream: upstream, Limits: egress.DefaultLimits(),
+			Log: slog.New(slog.NewTextHandler(os.Stderr, nil)),
+		})
 	})
 }
 

@@ -60,3 +60,20 @@ func TestItRunsByItselfOnAPrivateSocketAndRefusesBadOptions(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestItEndsWhenItsSocketIsDeleted(t *testing.T) {
+	o := options{socket: filepath.Join(t.TempDir(), "control"), subnet: "10.88.0.0/16", upstreams: []string{"127.0.0.1:5353"}}
+	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+	defer stop()
+	go func() {
+		for ; ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
+			if client, err := control.Dial(ctx, o.socket, nil); err == nil {
+				_ = os.Remove(o.socket)
+				client.Close()
+			}
+		}
+	}()
+	if err := o.run(ctx); err == nil || !strings.Contains(err.Error(), "was deleted") {
+		t.Errorf("it ended with %v", err)
+	}
+}

@@ -20,6 +20,8 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+
+	"github.com/rouse-vm/rouse/internal/durable"
 )
 
 // Store holds a journal for each key, which is a sandbox's or a snapshot's ID. A
@@ -36,7 +38,7 @@ type Store struct {
 
 // Open opens the store in a folder, which it makes if need be.
 func Open(dir string) (*Store, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := errors.Join(os.MkdirAll(dir, 0o700), durable.Tidy(dir)); err != nil {
 		return nil, err
 	}
 	s := &Store{dir: dir, books: map[string]*book{}}

@@ -43,10 +43,14 @@ type Link struct {
 	hangUp func(context.Context)
 	// fresh says that the latest session found no guest attached.
 	fresh atomic.Bool
+	// missingSince is since when the daemon's socket has not been there. It belongs to run.
+	missingSince time.Time
 
 	mu      sync.Mutex
 	entries map[string]*entry
 	queue   []*job
+	// unattached has the running guests whose NICs the daemon may not have.
+	unattached map[string]*entry
 	// client is nil unless the daemon has been told everything that is not in queue.
 	client *control.Client
 	late   bool
@@ -56,6 +60,7 @@ type Link struct {
 // VMM that is kept warm is then attached to a new daemon before it is woken.
 type entry struct {
 	control.Sandbox
+	running bool
 	// last is its newest job.
 	last *job
 }
@@ -81,7 +86,7 @@ type job struct {
 
 // NewLink returns a link that only takes notes until Start.
 func NewLink(daemon Daemon, log *slog.Logger) *Link {
-	return &Link{daemon: daemon, log: log, work: make(chan struct{}, 1), stop: func() {}, entries: map[string]*entry{}}
+	return &Link{daemon: daemon, log: log, work: make(chan struct{}, 1), stop: func() {}, entries: map[string]*entry{}, unattached: map[string]*entry{}}
 }
 
 // Status says whether guests have a way out.
@@ -124,6 +129,8 @@ func (l *Link) Park(id string) {
 	defer l.mu.Unlock()
 	if e := l.entries[id]; e != nil {
 		l.queueLocked(e, park)
+		e.running = false
+		delete(l.unattached, id)
 	}
 }
 
@@ -134,6 +141,7 @@ func (l *Link) Remove(id string) {
 	if e := l.entries[id]; e != nil {
 		l.queueLocked(e, remove)
 		delete(l.entries, id)
+		delete(l.unattached, id)
 	}
 }
 
@@ -148,7 +156,7 @@ func (l *Link) Attach(ctx context.Context, id, nic string, warm bool) {
 		return
 	}
 	awaited, connected := e.last, warm && e.NIC == nic
-	e.NIC = nic
+	e.NIC, e.running = nic, true
 	if j := l.queueLocked(e, attach); !connected {
 		awaited = j
 	}

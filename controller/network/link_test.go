@@ -271,3 +271,33 @@ func TestAWriteThatNoDaemonConfirmsSaysSo(t *testing.T) {
 		}
 	})
 }
+
+func TestANICThatCannotBeReachedIsTriedAgainUntilItsGuestParks(t *testing.T) {
+	r := newRig(t)
+	r.Attach(t.Context(), "a", "/bad", false)
+	r.await("it is tried again", func() bool {
+		r.fakeDaemon.mu.Lock()
+		defer r.fakeDaemon.mu.Unlock()
+		return len(r.calls) > 1 && r.calls[1] == "attach a/bad"
+	})
+	r.Park("a")
+	r.settle("a")
+	r.Link.mu.Lock()
+	defer r.Link.mu.Unlock()
+	if len(r.unattached) > 0 {
+		t.Error("it would be tried while it is parked")
+	}
+}
+
+func TestAMissingSocketConfirmsNoWriteWhileItsDaemonCouldRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		link := NewLink(Daemon{Socket: filepath.Join(t.TempDir(), "deleted")}, slog.New(slog.DiscardHandler))
+		link.Put(control.Sandbox{ID: "a"})
+		start := time.Now()
+		link.Start(nil, nil)
+		defer link.Close()
+		if err := link.Settle(t.Context(), "a"); err != nil || time.Since(start) <= control.OrphanTime {
+			t.Errorf("after %s it gave %v", time.Since(start), err)
+		}
+	})
+}

@@ -93,13 +93,14 @@ func (l *Link) connect(ctx context.Context, hold control.Holder) (*control.Clien
 	client, err := control.Dial(ctx, l.daemon.Socket, hold)
 	if err != nil {
 		// A daemon that does not run has no connections, and the next will get all that is queued.
-		if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) {
+		if l.isDead(err) {
 			l.mu.Lock()
 			defer l.mu.Unlock()
 			l.finishLocked(len(l.queue), nil)
 		}
 		return nil, err
 	}
+	l.missingSince = time.Time{}
 	stats, err := client.Stats(ctx)
 	if err != nil {
 		client.Close()
@@ -114,7 +115,10 @@ func (l *Link) connect(ctx context.Context, hold control.Holder) (*control.Clien
 	l.mu.Lock()
 	all, covered := make([]control.Sandbox, 0, len(l.entries)), len(l.queue)
 	for _, e := range l.entries {
-		all = append(all, e.Sandbox)
+		// Replace does not say which NICs it could not reach.
+		if all = append(all, e.Sandbox); e.running {
+			l.unattached[e.ID] = e
+		}
 	}
 	for _, j := range l.queue {
 		j.started = true
@@ -131,6 +135,41 @@ func (l *Link) connect(ctx context.Context, hold control.Holder) (*control.Clien
 	l.client = client
 	l.finishLocked(covered, nil)
 	return client, nil
+}
+
+// isDead reports whether the failure to dial a daemon shows that none carries traffic.
+// One whose socket was deleted does, until it notices.
+func (l *Link) isDead(err error) bool {
+	if !errors.Is(err, fs.ErrNotExist) {
+		l.missingSince = time.Time{}
+		return errors.Is(err, syscall.ECONNREFUSED)
+	}
+	if l.missingSince.IsZero() {
+		l.missingSince = time.Now()
+	}
+	return time.Since(l.missingSince) > control.OrphanTime
+}
+
+// attachAgain gives each running guest that may be cut off another try.
+func (l *Link) attachAgain() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, e := range l.unattached {
+		l.queueLocked(e, attach)
+	}
+}
+
+// noteAttach records the outcome of an attach, and reports whether that was a first try.
+func (l *Link) noteAttach(id string, attached bool) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_, wasNot := l.unattached[id]
+	if e := l.entries[id]; e != nil && e.running && !attached {
+		l.unattached[id] = e
+	} else {
+		delete(l.unattached, id)
+	}
+	return !wasNot
 }
 
 // finishLocked ends the first jobs of the queue.
@@ -164,6 +203,7 @@ func (l *Link) serve(ctx context.Context, client *control.Client) error {
 			if _, err := ask(ctx, l, hangLimit, (*control.Client).Stats); err != nil {
 				return err
 			}
+			l.attachAgain()
 		case <-client.Done():
 			return errEnded
 		case <-ctx.Done():
@@ -204,8 +244,11 @@ func (l *Link) tell(ctx context.Context, client *control.Client, steps step, san
 		err = client.Park(ctx, sandbox.ID)
 	}
 	if err == nil && steps&attach != 0 {
-		if err = client.Attach(ctx, sandbox.ID, nic); isRefusal(err) {
-			l.log.Warn("the egress daemon cannot reach a sandbox's NIC", "sandbox", sandbox.ID, "error", err)
+		err = client.Attach(ctx, sandbox.ID, nic)
+		if isFirst := l.noteAttach(sandbox.ID, err == nil); isRefusal(err) {
+			if isFirst {
+				l.log.Warn("the egress daemon cannot reach a sandbox's NIC, and will try again", "sandbox", sandbox.ID, "error", err)
+			}
 			return nil
 		}
 	}

@@ -28,7 +28,7 @@ func (i *instance) Park(ctx context.Context) error {
 	clean := i.detach(ctx)
 	if err := i.saveDurably(ctx, clean); err != nil {
 		if cause := i.carryOn(ctx, clean); cause != nil {
-			_ = i.endLocked(errors.Join(err, cause))
+			_ = i.endLocked(i.explain(errors.Join(err, cause)))
 		}
 		return err
 	}
@@ -39,6 +39,16 @@ func (i *instance) Park(ctx context.Context) error {
 	}
 	i.finish(nil)
 	return nil
+}
+
+// explain gives the death of a VM as the cause, if that is why a command to it has failed.
+func (i *instance) explain(err error) error {
+	select {
+	case <-i.vm.Exited():
+		return i.vm.Cause()
+	case <-time.After(time.Second):
+		return err
+	}
 }
 
 // detach ends the guest's connections and the epoch, and reports whether the pipe is still open and clean.
@@ -103,7 +113,7 @@ func (i *instance) Capture(ctx context.Context, to controller.Key, withMemory bo
 			err = i.copyPaused(ctx, f, withMemory)
 		}
 		if cause := i.proceed(ctx); cause != nil {
-			_ = i.endLocked(cause)
+			_ = i.endLocked(i.explain(cause))
 			return false, cause
 		}
 		if err == nil {

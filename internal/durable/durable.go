@@ -26,6 +26,15 @@ func WriteFile(path string, data []byte, perm fs.FileMode) error {
 	return SyncDir(dir)
 }
 
+// Tidy deletes what crashes during WriteFile have left in the folders directly below dir.
+func Tidy(dir string) error {
+	left, err := fs.Glob(os.DirFS(dir), "*/.*-[0-9]*")
+	for _, name := range left {
+		err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
+	}
+	return err
+}
+
 // SyncDir makes the names in a folder durable. Given a file, it syncs that.
 func SyncDir(dir string) error {
 	f, err := os.Open(dir)

@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/gvisor/keeper"
 )
 
 // maxSpares is the most VMMs that a server keeps ready for no sandbox yet.
@@ -25,15 +26,17 @@ const maxSpares = 8
 var (
 	stateKey = regexp.MustCompile(`/sandboxes/states/([a-z0-9]+)`)
 	// unfinished matches the paths that work in progress has in a data folder.
-	unfinished = regexp.MustCompile(`/images/tmp/|/\.[^/]+$|\.(temp|new)$|/upgrade-[0-9]+$`)
+	unfinished = regexp.MustCompile(`/images/tmp/|/\.[^/]+$|\.(temp|new)$|/scratch-[0-9]+$`)
 )
 
 // Audit waits until a server that is left alone is in order, and otherwise says what is not:
 // every operation has ended, the reservations are those of the running sandboxes, each of
 // those has its VMM, the helpers are up, and no process or file belongs to nothing.
 func (s *Server) Audit(ctx context.Context) error {
+	limited, cancel := context.WithTimeout(ctx, Limit/3)
+	defer cancel()
 	var faults error
-	if Poll(ctx, func() (bool, error) { faults = s.audit(ctx); return faults == nil, nil }) != nil {
+	if Poll(limited, func() (bool, error) { faults = s.audit(ctx); return faults == nil, nil }) != nil {
 		return fmt.Errorf("the server is not in order: %w", faults)
 	}
 	return nil
@@ -120,7 +123,7 @@ func (s *Server) auditProcesses(c census) (err error) {
 		}
 	}
 	running, spares, taken := 0, 0, map[string]bool{}
-	for _, pid := range append(s.VMMs(), s.processes("roused")...) {
+	for _, pid := range slices.Concat(s.processes("qemu-system"), s.processes(keeper.Name), s.processes("roused")) {
 		key := StateOf(pid)
 		mark, _ := os.ReadFile(s.statePath(key, "mark"))
 		switch {

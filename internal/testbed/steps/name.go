@@ -15,7 +15,7 @@ import (
 )
 
 // chosenName matches the IDs, digests and temporary names that differ from one run to the next.
-var chosenName = regexp.MustCompile(`^(sandboxes/states|controller/journal|images/tmp)/[^/]+|[0-9a-f]{64}|-[0-9]+\b`)
+var chosenName = regexp.MustCompile(`^(sandboxes/states/|controller/journal/|images/tmp/|\w+/spares/)[^/]+|[0-9a-f]{64}|-[0-9]+\b`)
 
 // namer tells steps from other system calls.
 type namer struct {
