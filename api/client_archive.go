@@ -14,6 +14,7 @@ type ImportRequest struct {
 	CPUs    int
 	Memory  Size
 	Runtime string
+	Node    string
 	// Trust takes the archive's list of secrets, network policy and public ports too.
 	Trust bool
 }
@@ -30,6 +31,7 @@ func (c *Client) ImportSnapshot(ctx context.Context, archive io.Reader, req Impo
 	r.query = url.Values{}
 	setIfGiven(r.query, "name", req.Name)
 	setIfGiven(r.query, "runtime", req.Runtime)
+	setIfGiven(r.query, "node", req.Node)
 	if req.CPUs != 0 {
 		r.query.Set("cpus", strconv.Itoa(req.CPUs))
 	}

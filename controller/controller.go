@@ -168,6 +168,7 @@ func New(ctx context.Context, config Config) (*Controller, error) {
 	c.operations.background(func(context.Context) { c.every(dueInterval, c.startWhatIsDue) })
 	c.operations.background(func(context.Context) { c.watchOverdrafts() })
 	c.operations.background(func(context.Context) { c.every(pruneInterval, c.prune) })
+	c.operations.background(func(context.Context) { c.every(trimInterval, c.trimTrail) })
 	return c, nil
 }
 

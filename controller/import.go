@@ -50,7 +50,7 @@ func (c *Controller) draftImport(manifest snapfile.Manifest, request api.ImportR
 	if !request.Trust {
 		withheld = spec.Distrust(&settings)
 	}
-	rec, err = c.draft(api.CreateRequest{Name: cmp.Or(request.Name, manifest.Sandbox), Settings: settings})
+	rec, err = c.draft(api.CreateRequest{Name: cmp.Or(request.Name, manifest.Sandbox), Node: request.Node, Settings: settings})
 	rec.Spec.Image, rec.Image, rec.Runtime = given.Image, pinnedImage{manifest.ImageDigest, manifest.ImageConfig}, request.Runtime
 	return rec, withheld, cmp.Or(err, spec.CheckImageName("image", given.Image))
 }

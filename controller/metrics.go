@@ -32,6 +32,12 @@ func newMetrics(registerer prometheus.Registerer, n *node, sandboxes *registry, 
 		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(read()) })
 	}
 	gauge("rouse_held_requests", "Requests that are waiting for a sandbox.", n.held.Load)
+	gauge("rouse_redis_up", "Whether Redis answers. Without it nothing parks for idleness.", func() int64 {
+		if n.deadlines.Up() {
+			return 1
+		}
+		return 0
+	})
 	gauge("rouse_capacity_cpus", "vCPUs that sandboxes may reserve.", func() int64 { return int64(total.CPUs) })
 	gauge("rouse_capacity_memory_bytes", "Memory that sandboxes may reserve.", func() int64 { return int64(total.Memory) })
 	gauge("rouse_reserved_cpus", "vCPUs that sandboxes have reserved.", func() int64 { return int64(n.ledger.Reserved().CPUs) })

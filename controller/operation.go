@@ -1,7 +1,9 @@
 package controller
 
 import (
+	"cmp"
 	"context"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -120,8 +122,8 @@ func (o *operations) end(op *operation, err error) {
 	op.state.Status, op.state.EndedAt = api.OperationSucceeded, time.Now().UTC()
 	if err != nil {
 		op.state.Status, op.state.Error = api.OperationFailed, problemOf(err, api.CodeInternal)
-		o.log.Warn("an operation has failed", "kind", op.kind, "sandbox", op.sandbox.id, "error", op.state.Error)
 	}
+	defer op.logEnd()
 	op.sandbox.mu.Lock()
 	op.save()
 	op.letGoLocked()
@@ -137,6 +139,28 @@ func (o *operations) end(op *operation, err error) {
 	defer o.mu.Unlock()
 	delete(o.live, op.id)
 	close(op.done)
+}
+
+// logEnd is silent, but for debugging, about the parks and wakes that Rouse makes all day by itself.
+func (op *operation) logEnd() {
+	level, message := slog.LevelInfo, "an operation has succeeded"
+	if op.state.Error != nil {
+		level, message = slog.LevelWarn, "an operation has failed"
+	} else if op.cause != "" && (op.kind == api.OperationPark || op.kind == api.OperationWake) {
+		level = slog.LevelDebug
+	}
+	log, ctx := op.sandbox.log, context.Background()
+	if !log.Enabled(ctx, level) {
+		return
+	}
+	attrs := []slog.Attr{
+		slog.String("operation", op.id), slog.String("kind", string(op.kind)), slog.String("sandbox", op.sandbox.id),
+		slog.String("cause", cmp.Or(op.cause, "the API")), slog.Duration("took", op.state.EndedAt.Sub(op.state.StartedAt)),
+	}
+	if op.state.Error != nil {
+		attrs = append(attrs, slog.String("error", op.state.Error.Error()))
+	}
+	log.LogAttrs(ctx, level, message, attrs...)
 }
 
 // await waits for an operation to end, for at most that long.

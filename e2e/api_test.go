@@ -18,7 +18,7 @@ func TestAPIDoesWhatItsDocumentSays(t *testing.T) {
 	const ok, gone, web = http.StatusOK, http.StatusNoContent, "/v1/sandboxes/web"
 
 	c.call(ok, "GET /healthz", "", "Authorization", "")
-	for _, path := range []string{"/metrics", "/openapi.json", "/v1/info", "/v1/images", "/v1/policy", "/v1/templates", "/v1/secrets", "/v1/sandboxes", "/v1/events"} {
+	for _, path := range []string{"/metrics", "/openapi.json", "/v1/info", "/v1/images", "/v1/policy", "/v1/templates", "/v1/secrets", "/v1/sandboxes", "/v1/events", "/v1/audit"} {
 		if reply := c.call(ok, "GET "+path, ""); strings.Contains(reply.Body, `"items":null`) {
 			t.Errorf("%s: %s", path, reply.Body)
 		}

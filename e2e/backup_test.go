@@ -18,7 +18,7 @@ import (
 const (
 	backupWork = `mkdir -p /data/empty && cd /data && echo rows >table && ln table link && ln -s ../missing up && chown 7:8 table && chmod 4750 table
 		touch -d '2020-01-02 03:04:05' table && truncate -s 1G sparse && echo deleted-rows >old && sync && rm old /etc/group`
-	backupListing = `cd /data && stat -c '%N %a %u:%g %h %s %Y' table link sparse && readlink up && cat link && ls . empty; ls /etc/group 2>&1; true`
+	backupListing = `cd /data && stat -c '%N %a %u:%g %h %s %Y' table link sparse && readlink up && cat link && ls . empty && ! ls /etc/group 2>&1`
 )
 
 // leftovers lists what a server has of sandboxes, disks and images.

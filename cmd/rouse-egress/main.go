@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/netip"
 	"os"
@@ -18,6 +17,7 @@ import (
 	"github.com/rouse-vm/rouse/egress"
 	"github.com/rouse-vm/rouse/egress/control"
 	"github.com/rouse-vm/rouse/egress/resolver"
+	"github.com/rouse-vm/rouse/internal/logging"
 	"github.com/rouse-vm/rouse/internal/unixsock"
 	"github.com/rouse-vm/rouse/internal/version"
 )
@@ -27,6 +27,7 @@ type options struct {
 	socketFD  int
 	subnet    string
 	upstreams []string
+	log       logging.Options
 }
 
 func main() {
@@ -48,6 +49,7 @@ func main() {
 	flags.IntVar(&o.socketFD, "socket-fd", 0, "listen on the inherited socket with this descriptor `number`")
 	flags.StringVar(&o.subnet, "subnet", "10.88.0.0/16", "the `block` of the sandboxes' addresses")
 	flags.StringSliceVar(&o.upstreams, "dns-upstream", nil, "look allowed names up at this `HOST:PORT`, or IP; repeatable (default: the servers in /etc/resolv.conf)")
+	o.log.Register(flags)
 	command.MarkFlagsOneRequired("socket", "socket-fd")
 	command.MarkFlagsMutuallyExclusive("socket", "socket-fd")
 	if err := command.Execute(); err != nil {
@@ -57,6 +59,10 @@ func main() {
 }
 
 func (o options) run(ctx context.Context) error {
+	log, err := o.log.Open()
+	if err != nil {
+		return err
+	}
 	subnet, err := netip.ParsePrefix(o.subnet)
 	if err != nil || !subnet.Addr().Is4() || !subnet.Addr().IsPrivate() {
 		return fmt.Errorf("--subnet: %q is not a private IPv4 block such as 10.88.0.0/16", o.subnet)
@@ -74,7 +80,7 @@ func (o options) run(ctx context.Context) error {
 	return control.WhileReachable(ctx, cmp.Or(o.socket, listener.Addr().String()), func(ctx context.Context) error {
 		return egress.Serve(ctx, listener, egress.Config{
 			Subnet: subnet.Masked(), Upstream: upstream, Limits: egress.DefaultLimits(),
-			Log: slog.New(slog.NewTextHandler(os.Stderr, nil)),
+			Log: log,
 		})
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
@@ -33,7 +32,11 @@ func main() {
 			if err := daemon.ReadConfig(command.Flags()); err != nil {
 				return err
 			}
-			return daemon.Run(ctx, options, slog.New(slog.NewTextHandler(os.Stderr, nil)))
+			log, err := options.Log.Open()
+			if err != nil {
+				return err
+			}
+			return daemon.Run(ctx, options, log)
 		},
 		SilenceErrors: true, SilenceUsage: true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},

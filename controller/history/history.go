@@ -1,5 +1,5 @@
-// Package history stores what has happened: events, operations, and the
-// idempotency keys that name operations. It forgets them after a stated time.
+// Package history stores what has happened: events, operations, the audit trail, and
+// the idempotency keys that name operations. It forgets them after a stated time.
 package history
 
 import (
@@ -26,7 +26,8 @@ const (
 
 // Log is a node's history. It is safe for concurrent use.
 type Log struct {
-	db *store.DB
+	Trail *Trail
+	db    *store.DB
 
 	// mu makes events reach the database in the order of their numbers.
 	mu      sync.Mutex
@@ -36,7 +37,8 @@ type Log struct {
 // Open reads the history in a database.
 func Open(db *store.DB) (*Log, error) {
 	last, _, err := counters.Get(db, eventCounter)
-	return &Log{db: db, lastSeq: last}, err
+	trail, trailErr := openTrail(db)
+	return &Log{Trail: trail, db: db, lastSeq: last}, errors.Join(err, trailErr)
 }
 
 // Prune deletes what is past its retention.
@@ -50,6 +52,7 @@ func (l *Log) Prune(ctx context.Context) error {
 			func(op api.Operation) bool { return now.Sub(op.EndedAt) > KeepOperations },
 			func(key string, _ api.Operation) { l.db.Write(ended.Delete(key)) }),
 		l.pruneKeys(ctx, now),
+		l.Trail.prune(ctx),
 	)
 }
 

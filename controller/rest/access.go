@@ -21,7 +21,9 @@ func (s *server) registerAccess() {
 	create := route(http.MethodPost, "/v1/tokens", tag, "createToken", "Make a session token")
 	create.DefaultStatus = http.StatusCreated
 	huma.Register(s.api, create, func(ctx context.Context, in *struct{ Body api.TokenRequest }) (*reply[api.NewToken], error) {
-		return answer(s.controller.CreateToken(ctx, callerOf(ctx), in.Body))
+		made, err := s.controller.CreateToken(ctx, callerOf(ctx), in.Body)
+		exchangeOf(ctx).entry.Object = made.ID
+		return answer(made, err)
 	})
 	huma.Register(s.api, filtered(route(http.MethodGet, "/v1/tokens", tag, "listTokens", "List the tokens, links and cookies that the caller may revoke")),
 		func(ctx context.Context, in *struct {

@@ -57,8 +57,8 @@ func callerOf(ctx context.Context) *grant.Grant { return ctx.Value(grantKey{}).(
 
 // authenticate reads a request's bearer token.
 func (s *server) authenticate(r *http.Request) (*grant.Grant, error) {
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" {
+	token := grant.Bearer(r)
+	if token == "" {
 		return nil, api.Errorf(api.CodeUnauthorized, "the bearer token is missing: the admin's is in admin.token in the server's data folder")
 	}
 	return s.keys.Authenticate(token)

@@ -37,7 +37,7 @@ func (s *server) humaConfig(version string) huma.Config {
 				Schemas:         schemas,
 				SecuritySchemes: map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}},
 			},
-			OnAddOperation: []huma.AddOpFunc{s.noteRule},
+			OnAddOperation: []huma.AddOpFunc{s.noteRule, s.noteAction},
 			Security:       []map[string][]string{{"token": {}}},
 		},
 		Formats: map[string]huma.Format{

@@ -112,9 +112,14 @@ func invalidField(detail *huma.ErrorDetail) *api.Error {
 }
 
 // disclose logs what p hides and returns what the caller may see.
-func (s *server) disclose(p *problem, method, path string, setHeader func(name, value string)) *api.Error {
+func (s *server) disclose(ctx context.Context, p *problem, setHeader func(name, value string)) *api.Error {
+	entry := &exchangeOf(ctx).entry
+	if entry.Status == 0 {
+		entry.Code = p.body.Code
+	}
 	if p.hidden != nil {
-		s.log.Error("API request failed", "method", method, "path", path, "error", p.hidden)
+		s.log.Error("API request failed", "request", entry.RequestID, "action", entry.Action, "error", p.hidden)
+		p.body.Detail += " (request " + entry.RequestID + ")"
 	}
 	if p.GetStatus() == http.StatusServiceUnavailable {
 		setHeader("Retry-After", "1")
@@ -125,7 +130,7 @@ func (s *server) disclose(p *problem, method, path string, setHeader func(name, 
 // transformProblem sees each body that huma is about to write.
 func (s *server) transformProblem(ctx huma.Context, _ string, body any) (any, error) {
 	if p, ok := body.(*problem); ok {
-		return s.disclose(p, ctx.Method(), ctx.URL().Path, ctx.SetHeader), nil
+		return s.disclose(ctx.Context(), p, ctx.SetHeader), nil
 	}
 	return body, nil
 }
@@ -133,13 +138,13 @@ func (s *server) transformProblem(ctx huma.Context, _ string, body any) (any, er
 // public is err as the caller of r may see it, for sending inside an open stream.
 // It logs an internal error.
 func (s *server) public(r *http.Request, err error) *api.Error {
-	return s.disclose(problemFor(blame(r.Context(), err)), r.Method, r.URL.Path, func(string, string) {})
+	return s.disclose(r.Context(), problemFor(blame(r.Context(), err)), func(string, string) {})
 }
 
 // fail answers with a problem, outside huma.
 func (s *server) fail(w http.ResponseWriter, r *http.Request, err error) {
 	p := problemFor(blame(r.Context(), err))
-	body := s.disclose(p, r.Method, r.URL.Path, w.Header().Set)
+	body := s.disclose(r.Context(), p, w.Header().Set)
 	data, _ := json.Marshal(body)
 	w.Header().Set("Content-Length", strconv.Itoa(len(data)+1))
 	w.Header().Set("Content-Type", problemType)

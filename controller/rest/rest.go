@@ -30,7 +30,7 @@ type Config struct {
 	// Metrics is served at /metrics. Without it, that path does not exist.
 	Metrics prometheus.Gatherer
 	Version string
-	// Logger gets the errors that callers see only as "internal". By default slog's.
+	// Logger gets a line for each request, and the errors that callers see only as "internal". By default slog's.
 	Logger *slog.Logger
 }
 
@@ -44,8 +44,9 @@ type server struct {
 	mux        guardedMux
 	api        huma.API
 	keys       grant.Authenticator
-	// rules are by the mux's pattern.
-	rules map[string]rule
+	// rules and actions are by the mux's pattern.
+	rules   map[string]rule
+	actions map[string]action
 }
 
 // New returns the API's handler.
@@ -55,6 +56,7 @@ func New(config Config) http.Handler {
 		log:        config.Logger,
 		keys:       config.Keys,
 		rules:      map[string]rule{},
+		actions:    map[string]action{},
 	}
 	s.mux = guardedMux{http.NewServeMux(), s}
 	if s.log == nil {
@@ -71,6 +73,7 @@ func New(config Config) http.Handler {
 		s.registerImages,
 		s.registerWorkspace,
 		s.registerAccess,
+		s.registerAudit,
 		s.registerNodes,
 	} {
 		register()
@@ -86,8 +89,11 @@ func New(config Config) http.Handler {
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
+	caller, err := s.authenticate(r)
+	x := s.begin(w, r, caller, grant.Bearer(r))
+	defer x.end()
+	w, r = x, r.WithContext(context.WithValue(r.Context(), exchangeKey{}, x))
 	if r.URL.Path != healthPath {
-		caller, err := s.authenticate(r)
 		if err != nil {
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			s.fail(w, r, err)

@@ -83,6 +83,7 @@ func startRoute[In any, Pointer interface {
 		if err != nil {
 			return nil, err
 		}
+		noteOperation(ctx, op)
 		if wait := Pointer(in).starting().duration(); wait > 0 && op.Status == api.OperationRunning {
 			// The work has begun, so the caller needs its ID even if the wait fails.
 			if later, err := s.controller.Operation(ctx, op.ID, wait); err == nil {

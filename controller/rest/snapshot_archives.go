@@ -29,6 +29,7 @@ func (s *server) registerSnapshotArchives() {
 		{"cpus", huma.TypeInteger, "By default the original's."},
 		{"memory", huma.TypeString, "A size like 512MiB. By default the original's."},
 		{"runtime", huma.TypeString, "microvm or gvisor. By default that of new sandboxes."},
+		{"node", huma.TypeString, "In a cluster, the node to put it on. By default one with room."},
 		{"trust", huma.TypeBoolean, "Take the archive's list of secrets, network policy and public ports too."},
 	} {
 		upload.Parameters = append(upload.Parameters, &huma.Param{Name: p[0], In: "query", Schema: &huma.Schema{Type: p[1]}, Description: p[2]})
@@ -63,6 +64,7 @@ func (s *server) importSnapshot(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	noteOperation(r.Context(), op)
 	w.Header().Set("Location", "/v1/operations/"+op.ID)
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(http.StatusAccepted)
@@ -74,6 +76,8 @@ func importRequest(query url.Values) (request api.ImportRequest, err error) {
 		switch value := query.Get(name); name {
 		case "name":
 			request.Name = value
+		case "node":
+			request.Node = value
 		case "cpus":
 			if request.CPUs, err = strconv.Atoi(value); err != nil {
 				return request, api.Invalid(name, "%.64q is not a whole number", value)

@@ -29,7 +29,8 @@ func (s *server) stream(op huma.Operation, handle func(http.ResponseWriter, *htt
 			s.refuseStream(w, r, err)
 		default:
 			if r.Context().Err() == nil {
-				s.log.Warn("API stream ended early", "method", r.Method, "path", r.URL.Path, "error", err)
+				entry := &exchangeOf(r.Context()).entry
+				s.log.Warn("API stream ended early", "request", entry.RequestID, "action", entry.Action, "error", err)
 			}
 			panic(http.ErrAbortHandler)
 		}
@@ -70,25 +71,34 @@ func writeJSON[T any](w http.ResponseWriter, body T) error {
 type watchedWriter struct {
 	http.ResponseWriter
 	begun bool
+	// onBegin, if not nil, is told the status before it is sent.
+	onBegin func(status int)
+}
+
+func (w *watchedWriter) begins(status int) {
+	if !w.begun && w.onBegin != nil {
+		w.onBegin(status)
+	}
+	w.begun = true
 }
 
 func (w *watchedWriter) WriteHeader(status int) {
-	w.begun = true
+	w.begins(status)
 	w.ResponseWriter.WriteHeader(status)
 }
 
 func (w *watchedWriter) Write(data []byte) (int, error) {
-	w.begun = true
+	w.begins(http.StatusOK)
 	return w.ResponseWriter.Write(data)
 }
 
 func (w *watchedWriter) FlushError() error {
-	w.begun = true
+	w.begins(http.StatusOK)
 	return http.NewResponseController(w.ResponseWriter).Flush()
 }
 
 func (w *watchedWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	w.begun = true
+	w.begins(http.StatusSwitchingProtocols)
 	return http.NewResponseController(w.ResponseWriter).Hijack()
 }
 

@@ -78,11 +78,8 @@ func gateIsOn(route ingress.Route) error { return route.Gates.Check(api.GatePort
 
 // authorise finds the caller and the sandbox. It wakes nothing.
 func (s *Service) authorise(r *http.Request, ref string) (caller *grant.Grant, route ingress.Route, err error) {
-	token := r.Header.Get(ingress.TokenHeader)
-	if scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		token = bearer
-	}
-	if token = strings.TrimSpace(token); token == "" {
+	token := cmp.Or(grant.Bearer(r), strings.TrimSpace(r.Header.Get(ingress.TokenHeader)))
+	if token == "" {
 		return nil, route, api.Errorf(api.CodeUnauthorized, "a tunnel needs a bearer token")
 	}
 	if caller, err = s.keys.Authenticate(token); err != nil {

@@ -75,6 +75,7 @@ gets no secret and no network policy, and its ports are private.`,
 	valueFlag(flags, &request.CPUs, "cpus", "`N` vCPUs", parseCount)
 	valueFlag(flags, &request.Memory, "memory", "`SIZE` of memory", parseMemory)
 	flags.StringVar(&request.Runtime, "runtime", "", "run it on `microvm|gvisor`")
+	valueFlag(flags, &request.Node, "node", "in a cluster, put it on the node of this `NAME`", parseName)
 	return a.withLifecycle(cmd, lifecycle{
 		start: func(ctx context.Context, client *api.Client, args []string) (op api.Operation, err error) {
 			err = a.readArchive(args[0], "Importing", func(archive io.Reader) error {

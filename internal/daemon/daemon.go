@@ -127,7 +127,7 @@ func (d *daemon) serve(ctx context.Context, control *controller.Controller, apiL
 	restAPI := rest.New(rest.Config{
 		Controller: control, Keys: control.Keys(), Tunnels: tunnels.Serve, Metrics: d.registry, Version: version.String(), Logger: d.log,
 	})
-	front, err := d.startFront(router.WithTunnels(tunnels), restAPI, router.Serves)
+	front, err := d.startFront(router.WithTunnels(rest.Audited(restAPI, tunnels)), restAPI, router.Serves)
 	if err != nil {
 		return errors.Join(err, park(ctx, control))
 	}

@@ -47,7 +47,7 @@ func (d *daemon) startEgress(ctx context.Context) (_ network.Daemon, stop func()
 	if d.Egress.Off || d.Driver != nil || d.Egress.Socket != "" {
 		return network.Daemon{Socket: d.Egress.Socket}, func() {}, nil
 	}
-	program := supervise.Program{Dir: d.dir.Join("egress"), Socket: egressSocket, Args: []string{"--socket", egressSocket}, Output: os.Stderr}
+	program := supervise.Program{Dir: d.dir.Join("egress"), Socket: egressSocket, Args: append(d.Log.Args(), "--socket", egressSocket), Output: os.Stderr}
 	if program.Path, err = sibling("rouse-egress"); err != nil {
 		return network.Daemon{}, nil, err
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/rouse-vm/rouse/ingress"
 	"github.com/rouse-vm/rouse/internal/assets"
 	"github.com/rouse-vm/rouse/internal/locate"
+	"github.com/rouse-vm/rouse/internal/logging"
 )
 
 const (
@@ -45,6 +46,7 @@ type Options struct {
 	PortWait          api.Duration
 	Egress            EgressOptions
 	AnswerWait        api.Duration
+	Log               logging.Options
 	SiteOptions
 
 	// Driver, which no flag sets, replaces the runtime. It lets a benchmark time the
@@ -80,6 +82,7 @@ func (o *Options) Register(flags *pflag.FlagSet) {
 	o.Egress.register(flags)
 	flags.Var(&o.AnswerWait, "answer-wait", "how long a request waits for its app to begin an answer")
 	o.registerSite(flags)
+	o.Log.Register(flags)
 }
 
 func hostMemory() api.Size {

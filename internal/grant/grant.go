@@ -3,7 +3,9 @@ package grant
 
 import (
 	"context"
+	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/rouse-vm/rouse/api"
 )
@@ -12,6 +14,14 @@ import (
 // memory. Anything else gives api.CodeUnauthorized.
 type Authenticator interface {
 	Authenticate(secret string) (*Grant, error)
+}
+
+// Bearer returns the token in a request's Authorization header, or "".
+func Bearer(r *http.Request) string {
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(token)
+	}
+	return ""
 }
 
 // Grant is a credential that was valid when it was found. It never changes.
