@@ -50,7 +50,7 @@ lint: $(LINT)
 	'$(LINT)' run ./...
 
 test-programs: setup gvisor
-	@scripts/setup.sh ssh=openssh-client gcc=gcc /usr/include/stdlib.h=libc6-dev
+	@scripts/setup.sh ssh=openssh-client gcc=gcc /usr/include/stdlib.h=libc6-dev newuidmap=uidmap fuse2fs=fuse2fs
 	$(BUILD) -o bin/race/ ./cmd/rouse ./cmd/rouse-guest
 	@scripts/setup.sh --nginx
 	CGO_ENABLED=1 go build -race -tags stockcaddy -o bin/race/ ./cmd/roused ./cmd/rouse-egress ./cmd/caddy
@@ -61,7 +61,7 @@ test: test-programs lint
 test-full: $(GRPCURL) test-programs lint fuzz
 	@scripts/setup.sh debootstrap=debootstrap newuidmap=uidmap psql=postgresql-client rsync=rsync chromium=chromium npm=npm
 	$(TEST) -timeout 60m -tags full $(TESTFLAGS) ./...
-	@if [ "$$(id -u)" = 0 ]; then $(MAKE) test-gvisor; else echo 'gVisor needs root, so the end-to-end tests did not run on it.'; fi
+	@if [ "$$(id -u)" = 0 ]; then $(MAKE) test-gvisor; else echo 'The tests of gVisor need root, so the end-to-end tests did not run on it.'; fi
 
 # Every end-to-end test again, with gVisor as the runtime.
 test-gvisor: $(GRPCURL) test-programs

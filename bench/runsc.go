@@ -36,6 +36,7 @@ func newPlainRunsc(p *plainGuest) (plainRunsc, error) {
 	agent, agentErr := testbed.Agent()
 	program, readErr := os.ReadFile(agent)
 	return plainRunsc{p}, errors.Join(err, agentErr, readErr,
+		os.WriteFile(p.path("files/"+protocol.GVisorBarrier), nil, 0o600),
 		os.WriteFile(p.path("root")+protocol.GVisorAgent, program, 0o755), os.WriteFile(p.path("config.json"), spec, 0o600))
 }
 

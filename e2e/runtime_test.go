@@ -81,13 +81,16 @@ ln -s nowhere /data/$0.symlink; truncate -s 300M /data/$0.sparse; rm /bin/$1; `
 	l.want("the runtimes of a fork and of a new sandbox", l.fork(box.ID, 1)[0].Runtime+" "+l.app(api.Settings{}).Runtime, "gvisor microvm")
 }
 
-func TestGVisorRefusesAnOrdinaryUserAndNamesWhatItNeeds(t *testing.T) {
+func TestGVisorRefusesAUserWhoIsNotSetUpAndNamesWhatItNeeds(t *testing.T) {
 	t.Parallel()
+	needs.GVisor(t, nil)
 	options := asOrdinaryUser(t)
 	options.Args = []string{"--runtime", "gvisor"}
 	_, err := testbed.Start(t.Context(), options)
-	if err == nil || !strings.Contains(err.Error(), "gvisor cannot run here: it needs") || !strings.Contains(err.Error(), "root, to keep") {
-		t.Errorf("got %v", err)
+	for _, want := range []string{"gvisor cannot run here: it needs", "subordinate IDs", "cgroup", "scripts/setup-gvisor.sh 54321"} {
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q in it", err, want)
+		}
 	}
 }
 

@@ -28,6 +28,7 @@ type host struct {
 	runsc   string // its real path
 	release string
 	cgroups cgroup.Group
+	user    *keeper.User // nil for root
 }
 
 // Check says what this host lacks for gVisor, if anything. It runs no guest.
@@ -41,20 +42,28 @@ func findHost(ctx context.Context, runsc string) (n host, err error) {
 	if n.runsc, n.release, err = findRunsc(ctx, runsc); err != nil {
 		missing = append(missing, fmt.Sprintf("runsc release-%s or later, which `make gvisor` builds (%v)", oldestRelease, err))
 	}
+	devices := []string{keeper.FUSE, keeper.LoopControl}
+	var rights []string
 	if os.Geteuid() != 0 {
-		missing = append(missing, "root, to keep sandboxes to their CPU, memory and disk and give their files owners")
-	} else {
-		if n.cgroups, err = cgroup.Find(); err != nil {
-			missing = append(missing, err.Error())
-		}
-		if err := unix.Access(keeper.LoopControl, unix.R_OK|unix.W_OK); err != nil {
-			missing = append(missing, fmt.Sprintf("loop devices for sandboxes' disks (%s: %v)", keeper.LoopControl, err))
+		devices = devices[:1]
+		n.user, rights = findUser()
+	}
+	if n.cgroups, err = cgroup.Find(); err != nil {
+		rights = append(rights, err.Error())
+	}
+	for _, device := range devices {
+		if err := unix.Access(device, unix.R_OK|unix.W_OK); err != nil {
+			rights = append(rights, fmt.Sprintf("%s, for sandboxes' disks (%v)", device, err))
 		}
 	}
-	if len(missing) > 0 {
-		return n, fmt.Errorf("it needs %s", strings.Join(missing, "; and "))
+	if missing = append(missing, rights...); len(missing) == 0 {
+		return n, nil
 	}
-	return n, nil
+	advice := ""
+	if n.user != nil && len(rights) > 0 {
+		advice = fmt.Sprintf(". Root sets a user up with `scripts/setup-gvisor.sh %d`", os.Geteuid())
+	}
+	return n, fmt.Errorf("it needs %s%s", strings.Join(missing, "; and "), advice)
 }
 
 func findRunsc(ctx context.Context, named string) (path, release string, err error) {

@@ -2,8 +2,10 @@ package gvisor
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -51,27 +53,44 @@ func TestAGuestPastItsMemoryLosesAProcessOrEndsAndKeepsSyncedWrites(t *testing.T
 	}
 }
 
+func TestAnEarlierLossToTheMemoryLimitIsNotBlamedForALaterEnd(t *testing.T) {
+	_, b := running(t)
+	v := b.Driver.VM(b.Key).(*vm)
+	// It goes first, and the guest does not miss it.
+	hog := exec.Command("sh", "-c", "echo 1000 > /proc/self/oom_score_adj; exec tail /dev/zero")
+	must(t, v.Cgroup.Guest().Start(hog, hog.Start))
+	if err := hog.Wait(); !v.Cgroup.RanOutOfMemory() {
+		t.Fatalf("the limit killed nothing: %v", err)
+	}
+	b.Expect("echo alive", "alive")
+	v.Kill()
+	if err := b.Ended(); err == nil || strings.Contains(err.Error(), "memory") {
+		t.Errorf("it ended with %v", err)
+	}
+}
+
 func TestAFullDiskRefusesWritesUntilThereIsRoom(t *testing.T) {
 	_, b := running(t)
-	b.Expect("fallocate -l 9G /a; fallocate -l 2G /b 2>&1 | grep -o 'No space'; dd if=/dev/zero of=/c bs=1M count=50 2>&1 | grep -o 'No space'", "No space\nNo space")
+	b.Expect(`fallocate -l 9G /a; mkdir /b; for n in $(seq 200); do fallocate -l 16M /b/$n 2>&1 || break; done | grep -o 'No space'
+dd if=/dev/zero of=/c bs=1M count=50 2>&1 | grep -o 'No space'`, "No space\nNo space")
 	b.Park()
 	b.Driver.MakeRoom(0)
 	b.Start(api.DepthMemory)
-	b.Expect("rm /a /b /c; echo room > /file; cat /file", "room")
+	b.Expect("rm -r /a /b /c; echo room > /file; cat /file", "room")
 }
 
 func TestFilesKeepTheirOwnersAndModes(t *testing.T) {
 	_, b := running(t)
-	b.Shell("touch /a /b; chown 1000:2000 /a; chmod 4750 /a; chown 1000000 /b; ln /a /c; sync")
+	b.Shell("touch /a /b; chown 1000:2000 /a; chmod 4750 /a; chown 65535 /b; ln /a /c; sync")
 	b.Must(b.Instance.Stop())
 	b.Start(api.DepthCold)
-	b.Expect("stat -c '%u:%g %a %h' /a /b", "1000:2000 4750 2\n1000000:0 644 1")
+	b.Expect("stat -c '%u:%g %a %h' /a /b", "1000:2000 4750 2\n65535:0 644 1")
 }
 
 func TestASandboxIsNotRootAndLeavesNothingOnTheHost(t *testing.T) {
 	_, b := running(t)
 	v := b.Driver.VM(b.Key).(*vm)
-	members, err := os.ReadFile(filepath.Join(v.Cgroup.Memory, "cgroup.procs"))
+	members, err := os.ReadFile(filepath.Join(v.Cgroup.Guest().Memory, "cgroup.procs"))
 	must(t, err)
 	pids, sentries := strings.Fields(string(members)), 0
 	for _, pid := range pids {
@@ -80,18 +99,21 @@ func TestASandboxIsNotRootAndLeavesNothingOnTheHost(t *testing.T) {
 			continue
 		}
 		sentries++
-		if status, err := os.ReadFile("/proc/" + pid + "/status"); err != nil || strings.Contains(string(status), "Uid:\t0\t") || !strings.Contains(string(status), "Seccomp:\t2") {
+		if status, err := os.ReadFile("/proc/" + pid + "/status"); err != nil || strings.Contains(string(status), fmt.Sprintf("Uid:\t%d\t", os.Getuid())) || !strings.Contains(string(status), "Seccomp:\t2") {
 			t.Errorf("%.20q is not confined: %v\n%s", command, err, status)
 		}
 	}
 	if sentries < 2 || slices.Contains(pids, strconv.Itoa(v.PID())) {
 		t.Errorf("the cgroup holds %v, and the keeper is %d", pids, v.PID())
 	}
+	if own, _ := os.ReadFile(filepath.Join(v.Cgroup.Keeper().CPU, "cgroup.procs")); !slices.Contains(strings.Fields(string(own)), strconv.Itoa(v.PID())) {
+		t.Errorf("the keeper is outside the CPU limit, which covers %q", own)
+	}
 	if mounts, _ := os.ReadFile("/proc/self/mounts"); strings.Contains(string(mounts), "/run/disk") {
 		t.Error("the host sees the disk's mount")
 	}
-	if !onLoopDevice(b) {
-		t.Error("the disk is on no loop device")
+	if onLoopDevice(b) != (os.Getuid() == 0) {
+		t.Error("root's disk, and no other, is to be on a loop device")
 	}
 
 	b.Must(b.Instance.Stop())

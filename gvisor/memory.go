@@ -1,6 +1,7 @@
 package gvisor
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -42,6 +43,8 @@ type saved struct {
 	// Clean is whether the channel had ended between frames.
 	Clean bool `json:"clean"`
 	Seal  seal `json:"seal"`
+	// Lost is why the image must not be loaded, whatever its folder's mark says.
+	Lost string `json:"lost,omitempty"`
 }
 
 // seal finds a damaged checkpoint before the sentry does, which may be after its guest has
@@ -79,8 +82,15 @@ func describe(f driver.Folder, o origin, clean bool) error {
 	if err != nil {
 		return err
 	}
-	text, _ := json.Marshal(saved{o, clean, seal})
+	text, _ := json.Marshal(saved{origin: o, Clean: clean, Seal: seal})
 	return errors.Join(os.RemoveAll(f.Path(savedFile)), os.WriteFile(f.Path(savedFile), text, 0o400))
+}
+
+// condemn durably ends the use of an image whose guest may have run, and so have changed its disk.
+func condemn(f driver.Folder, cause error) error {
+	text, _ := json.Marshal(saved{Lost: cause.Error()})
+	// Even on a full disk, the old description goes.
+	return errors.Join(os.Remove(f.Path(savedFile)), durable.SyncDir(f.Dir), os.WriteFile(f.Path(savedFile), text, 0o400))
 }
 
 // inspect reads the description of a memory image that is to become the wanted guest.
@@ -95,7 +105,7 @@ func inspect(f driver.Folder, want origin) (s saved, err error) {
 	case err != nil:
 		return s, err
 	case json.Unmarshal(text, &s) != nil || s.Seal != seal:
-		fault = "it is truncated or damaged"
+		fault = cmp.Or(s.Lost, "it is truncated or damaged")
 	case s.Layout != want.Layout:
 		fault = fmt.Sprintf("it is of layout %d, and this build has %d", s.Layout, want.Layout)
 	case s.Release != want.Release:

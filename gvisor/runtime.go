@@ -17,7 +17,6 @@ import (
 	"path/filepath"
 
 	"github.com/rouse-vm/rouse/api"
-	"github.com/rouse-vm/rouse/gvisor/cgroup"
 	"github.com/rouse-vm/rouse/ignite/image"
 	"github.com/rouse-vm/rouse/internal/driver"
 	"github.com/rouse-vm/rouse/internal/durable"
@@ -49,7 +48,10 @@ type Runtime struct {
 	keeper *os.File // the same program, which is also the keeper
 }
 
-var _ driver.Runtime = (*Runtime)(nil)
+var (
+	_ driver.Runtime  = (*Runtime)(nil)
+	_ driver.Preparer = (*Runtime)(nil)
+)
 
 // New returns a runtime that has yet to be opened.
 func New(config Config) *Runtime { return &Runtime{config: config} }
@@ -62,6 +64,8 @@ func (r *Runtime) Open(ctx context.Context) (info api.Runtime, err error) {
 	if r.host, err = findHost(ctx, r.config.Runsc); err != nil {
 		return info, err
 	}
+	// Those that are in use stay.
+	_ = r.cgroups.Sweep(r.config.Dir)
 	if r.cpu, err = driver.CPUFeatures(); err != nil {
 		return info, err
 	}
@@ -102,9 +106,4 @@ func (r *Runtime) Close() error {
 		return nil
 	}
 	return program.Close()
-}
-
-// groupOf is the cgroup of a folder's sandbox. Servers that share a parent have different folders.
-func (r *Runtime) groupOf(f driver.Folder) cgroup.Group {
-	return r.cgroups.Child(fmt.Sprintf("rouse-%s-%.4x", filepath.Base(f.Dir), sha256.Sum256([]byte(f.Dir))))
 }

@@ -5,32 +5,18 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"regexp"
+	"strings"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller"
 	"github.com/rouse-vm/rouse/gvisor/cgroup"
 	"github.com/rouse-vm/rouse/gvisor/keeper"
 	"github.com/rouse-vm/rouse/internal/driver"
 	"github.com/rouse-vm/rouse/internal/driver/process"
-	"github.com/rouse-vm/rouse/internal/unixsock"
 )
 
-const (
-	lockFile      = "keeper.lock"
-	liveFile      = "keeper.json"
-	controlSocket = "control.sock"
-	nicSocket     = "nic.sock"
-
-	// overhead is what a sandbox gets on top of its memory, for the sentry and the agent.
-	overhead = 96 * api.MiB
-	// maxTasks bounds its threads on the host. Each of its processes takes two or more.
-	maxTasks = 8192
-)
+const liveFile = "keeper.json"
 
 // runsc tells only in words that it cannot read an image, and that what stopped it may pass.
 var (
@@ -59,107 +45,85 @@ func (r *Runtime) originOf(m controller.Machine) origin {
 
 // Boot implements driver.Runtime.
 func (r *Runtime) Boot(ctx context.Context, f driver.Folder, machine controller.Machine) (driver.Paused, error) {
-	if err := errors.Join(r.DeleteMemory(f), os.Link(r.agent, f.Path(keeper.AgentFile))); err != nil {
-		return driver.Paused{}, err
-	}
-	v, err := r.spawn(ctx, f, machine)
+	s, err := r.spawn(ctx, machine, r.agent)
 	if err != nil {
 		return driver.Paused{}, err
 	}
-	if err := v.begin(ctx, keeper.Boot); err != nil {
-		v.Close()
-		return driver.Paused{}, err
-	}
-	return driver.Paused{VM: v, Clean: true}, nil
+	return s.Boot(ctx, f, machine)
 }
 
-// Load spends the image while the keeper gets ready, since the agent runs as soon as it is restored.
-func (r *Runtime) Load(ctx context.Context, f driver.Folder, machine controller.Machine) (driver.Paused, error) {
-	s, err := inspect(f, r.originOf(machine))
-	if err != nil {
-		return driver.Paused{}, err
-	}
-	v, err := r.spawn(ctx, f, machine)
-	if err != nil {
-		return driver.Paused{}, err
-	}
-	if err = errors.Join(ctx.Err(), f.Spend()); err == nil {
-		// Once it may have run, a guest is seen through even for a caller that has given up.
-		err = v.begin(context.WithoutCancel(ctx), keeper.Restore)
+func (s *spare) Boot(ctx context.Context, f driver.Folder, machine controller.Machine) (driver.Paused, error) {
+	err := errors.Join(s.runtime.DeleteMemory(f), os.Link(s.runtime.agent, f.Path(keeper.AgentFile)))
+	if err == nil {
+		err = s.spendAndAssign(ctx, f, machine)
 	}
 	if err == nil {
-		return driver.Paused{VM: v, Clean: s.Clean, Spent: true}, nil
+		err = s.order(ctx, keeper.Boot, driver.StepTime)
 	}
-	if badImage.MatchString(err.Error()) && !mayPass.MatchString(err.Error()) && !v.Cgroup.RanOutOfMemory() {
+	if err != nil {
+		s.Close()
+		return driver.Paused{}, err
+	}
+	return driver.Paused{VM: s.vm, Clean: true, Spent: true}, nil
+}
+
+// Load implements driver.Runtime.
+func (r *Runtime) Load(ctx context.Context, f driver.Folder, machine controller.Machine) (driver.Paused, error) {
+	image, err := inspect(f, r.originOf(machine))
+	if err != nil {
+		return driver.Paused{}, err
+	}
+	s, err := r.spawn(ctx, machine, f.Path(keeper.AgentFile))
+	if err != nil {
+		return driver.Paused{}, err
+	}
+	return s.restore(ctx, f, machine, image)
+}
+
+func (s *spare) Load(ctx context.Context, f driver.Folder, machine controller.Machine) (driver.Paused, error) {
+	image, err := inspect(f, s.Origin)
+	ours, _ := os.Stat(s.runtime.agent)
+	if its, _ := os.Stat(f.Path(keeper.AgentFile)); err != nil || !os.SameFile(ours, its) {
+		s.Close()
+		return driver.Paused{}, driver.ErrNoSpare
+	}
+	return s.restore(ctx, f, machine, image)
+}
+
+// spendAndAssign spends the image while the keeper gets ready, since the agent runs as soon as it is restored.
+func (s *spare) spendAndAssign(ctx context.Context, f driver.Folder, machine controller.Machine) error {
+	spent := make(chan error)
+	go func() { spent <- f.Spend() }()
+	return errors.Join(s.assign(ctx, f, machine), <-spent)
+}
+
+func (s *spare) restore(ctx context.Context, f driver.Folder, machine controller.Machine, image saved) (driver.Paused, error) {
+	if err := errors.Join(s.spendAndAssign(ctx, f, machine), ctx.Err()); err != nil {
+		s.Close()
+		return driver.Paused{}, err
+	}
+	// Once it may have run, a guest is seen through even for a caller that has given up.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), driver.StepTime)
+	defer cancel()
+	err := keeper.Restore.Send(ctx, f.Path(keeper.ControlSocket))
+	if err == nil {
+		return driver.Paused{VM: s.vm, Clean: image.Clean, Spent: true}, nil
+	}
+	mayHaveRun := errors.Is(err, keeper.ErrNoAnswer) || strings.HasPrefix(err.Error(), keeper.MayHaveRun)
+	err = s.explain(ctx, err)
+	s.Close()
+	switch {
+	case mayHaveRun:
+		err = errors.Join(fmt.Errorf("%w: %w", driver.ErrUnusable, err), condemn(f, err))
+	case badImage.MatchString(err.Error()) && !mayPass.MatchString(err.Error()):
 		err = fmt.Errorf("%w: this runsc cannot load it: %w", driver.ErrUnusable, err)
 	}
-	v.Close()
 	return driver.Paused{}, err
-}
-
-// spawn starts a keeper, and does not wait for it.
-func (r *Runtime) spawn(ctx context.Context, f driver.Folder, machine controller.Machine) (_ *vm, err error) {
-	image, err := r.config.Images.PlainPath(ctx, machine.ImageDigest)
-	if err != nil {
-		return nil, err
-	}
-	v := &vm{folder: f, live: live{r.originOf(machine), r.groupOf(f)}}
-	defer func() {
-		if err != nil {
-			_ = r.Evict(f)
-		}
-	}()
-	text, _ := json.Marshal(v.live)
-	if err := errors.Join(os.WriteFile(f.Path(liveFile), text, 0o600), makePipe(f.Path(keeper.ToGuest)), makePipe(f.Path(keeper.FromGuest))); err != nil {
-		return nil, err
-	}
-	limits := cgroup.Limits{CPUs: machine.CPUs, Memory: int64(machine.Memory + overhead), Tasks: maxTasks}
-	if err := errors.Join(v.Cgroup.Remove(), v.Cgroup.Create(limits)); err != nil {
-		return nil, fmt.Errorf("limit the sandbox: %w", err)
-	}
-	if v.Process, err = r.startKeeper(f, keeper.Spec{
-		Runsc: r.runsc, Dir: f.Dir, Disk: f.Disk(), Image: image,
-		Memory: int64(machine.Memory), Address: machine.Address, NIC: machine.NIC, Cgroup: v.Cgroup,
-	}); err != nil {
-		return nil, fmt.Errorf("start the sandbox's keeper: %w", err)
-	}
-	return v, nil
-}
-
-func (r *Runtime) startKeeper(f driver.Folder, spec keeper.Spec) (*process.Process, error) {
-	lock, err := os.OpenFile(f.Path(lockFile), os.O_WRONLY|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	defer lock.Close()
-	control, err := unixsock.ListenFile(f.Path(controlSocket))
-	if err != nil {
-		return nil, err
-	}
-	defer control.Close()
-	nic, err := unixsock.ListenFile(f.Path(nicSocket))
-	if err != nil {
-		return nil, err
-	}
-	defer nic.Close()
-	cmd, err := keeper.Command(spec, keeper.Files{Lock: lock, Control: control, NIC: nic, Program: r.keeper})
-	if err != nil {
-		return nil, err
-	}
-	return process.Start(cmd)
-}
-
-// makePipe leaves one that is there, which is empty when nobody has it open.
-func makePipe(path string) error {
-	if err := unix.Mkfifo(path, 0o600); !errors.Is(err, fs.ErrExist) {
-		return os.NewSyscallError("make the channel", err)
-	}
-	return nil
 }
 
 // Adopt implements driver.Runtime.
 func (*Runtime) Adopt(ctx context.Context, f driver.Folder) (driver.VM, error) {
-	p, err := process.Find(f.Path(lockFile))
+	p, err := process.Find(f.Path(keeper.LockFile))
 	if p == nil {
 		return nil, err
 	}
@@ -176,12 +140,12 @@ func (*Runtime) Adopt(ctx context.Context, f driver.Folder) (driver.VM, error) {
 
 // Evict implements driver.Runtime.
 func (*Runtime) Evict(f driver.Folder) error {
-	if err := process.Evict(f.Path(lockFile)); err != nil {
+	if err := process.Evict(f.Path(keeper.LockFile)); err != nil {
 		return err
 	}
 	keeper.AwaitDisk(f.Disk())
 	if l, err := readLive(f); err == nil {
-		// One that stays is removed before its name is next used.
+		// One that stays is swept up by a later Open.
 		_ = l.Cgroup.Remove()
 	}
 	return nil

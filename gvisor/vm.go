@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/rouse-vm/rouse/api"
@@ -25,46 +24,35 @@ const writeTime = 15 * time.Minute
 type vm struct {
 	*process.Process
 	live
-	folder driver.Folder
-	pipe   pipe
-	closed sync.Once
+	folder  driver.Folder // none while it is a spare
+	channel keeper.Channel
+	closed  sync.Once
 }
 
-// pipe is the host's ends of the channel's two named pipes.
-type pipe struct{ in, out *os.File }
+func (v *vm) Pipe() io.ReadWriteCloser { return v.channel }
 
-func (p pipe) Read(b []byte) (int, error)  { return p.out.Read(b) }
-func (p pipe) Write(b []byte) (int, error) { return p.in.Write(b) }
-func (p pipe) Close() error                { return errors.Join(p.in.Close(), p.out.Close()) }
-
-func (v *vm) Pipe() io.ReadWriteCloser { return v.pipe }
-
-func (v *vm) Redial(context.Context) error {
-	in, inErr := os.OpenFile(v.folder.Path(keeper.ToGuest), os.O_WRONLY|syscall.O_NONBLOCK, 0)
-	out, outErr := os.OpenFile(v.folder.Path(keeper.FromGuest), os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	v.pipe = pipe{in, out}
-	return errors.Join(inErr, outErr)
+func (v *vm) Redial(ctx context.Context) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, driver.StepTime)
+	defer cancel()
+	v.channel, err = keeper.Redial(ctx, v.folder.Path(keeper.ControlSocket))
+	return v.explain(ctx, err)
 }
 
 func (v *vm) NIC() string {
 	if !v.Origin.NIC {
 		return ""
 	}
-	return v.folder.Path(nicSocket)
-}
-
-// begin has the keeper start its guest.
-func (v *vm) begin(ctx context.Context, order keeper.Order) error {
-	if err := v.order(ctx, order, driver.StepTime); err != nil {
-		return err
-	}
-	return v.Redial(ctx)
+	return v.folder.Path(keeper.NICSocket)
 }
 
 func (v *vm) order(ctx context.Context, order keeper.Order, limit time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	err := order.Send(ctx, v.folder.Path(controlSocket))
+	return v.explain(ctx, order.Send(ctx, v.folder.Path(keeper.ControlSocket)))
+}
+
+// explain turns the failure of a request to the keeper into its cause.
+func (v *vm) explain(ctx context.Context, err error) error {
 	if refusal, refused := errors.AsType[keeper.Refusal](err); refused {
 		return errors.New(process.Printable(string(refusal)))
 	} else if err == nil || ctx.Err() != nil {
@@ -103,7 +91,7 @@ func (v *vm) Save(ctx context.Context, clean bool) error {
 func (v *vm) Halted() <-chan struct{} { return v.Exited() }
 
 func (v *vm) Cause() error {
-	if v.Cgroup.RanOutOfMemory() {
+	if _, err := os.Stat(v.folder.Path(keeper.KilledFile)); err == nil && v.folder.Dir != "" {
 		return fmt.Errorf("it ran out of memory: it has %s", v.Origin.Memory)
 	}
 	return v.ExitError()
@@ -119,9 +107,11 @@ func (v *vm) Close() {
 	v.closed.Do(func() {
 		v.Kill()
 		v.Release()
-		keeper.AwaitDisk(v.folder.Disk())
+		if v.folder.Dir != "" {
+			keeper.AwaitDisk(v.folder.Disk())
+		}
 		_ = v.Cgroup.Remove()
 	})
 }
 
-func (v *vm) Release() { _ = v.pipe.Close() }
+func (v *vm) Release() { _ = v.channel.Close() }

@@ -2,6 +2,7 @@
 # Installs what Rouse needs and does not find: Debian packages for the system,
 # and a kernel and BusyBox for the guests, unpacked into the user's cache.
 # Arguments name more packages to install, as PROGRAM=PACKAGE or /FILE=PACKAGE.
+# `setup.sh --packages ...` installs only those.
 # `setup.sh --nginx` unpacks nginx into the cache: installed, it would serve port 80.
 # `setup.sh --nginx-stream` unpacks another, with the stream module.
 set -euo pipefail
@@ -75,6 +76,10 @@ unpack() {
 }
 
 case ${1:-} in
+--packages)
+	install_packages "${@:2}"
+	exit
+	;;
 --nginx)
 	command -v nginx >/dev/null || unpack nginx nginx
 	exit

@@ -52,7 +52,13 @@ func (sentry) setAddress(netip.Addr) error                                { retu
 func (sentry) resetConnections(func(local, remote netip.Addr) bool) error { return nil }
 
 // mountDisk has the overlay keep its marks in attributes that the host can store.
-func (sentry) mountDisk() (string, error) { return "userxattr", nil }
+func (sentry) mountDisk() (string, error) {
+	// gVisor's sync reaches only files that are open or were used last, so this one is never closed.
+	if _, err := unix.Open("/disk/"+protocol.GVisorBarrier, unix.O_WRONLY|unix.O_CLOEXEC, 0); err != nil {
+		return "", os.NewSyscallError("open the disk's barrier", err)
+	}
+	return "userxattr", nil
+}
 
 func (sentry) closeDisk(*os.File) error {
 	unix.Sync()

@@ -33,3 +33,6 @@ const ModulesDir = "/modules"
 
 // GVisorAgent is the path at which gVisor runs the agent, which so knows its kernel.
 const GVisorAgent = "/rouse-gvisor"
+
+// GVisorBarrier is a file at the top of a gVisor guest's disk. An fsync of it syncs the whole disk.
+const GVisorBarrier = "barrier"

@@ -10,13 +10,14 @@ import (
 )
 
 // Layout changes with anything here that a memory image depends on.
-const Layout = 1
+const Layout = 2
 
 // A guest's users and groups are these on the host, so its root is not the host's. By
 // systemd's conventions nothing else is given them. They are on its disk: a stored format.
 const (
 	firstID = 0x7000_0000
-	idCount = 0x0f00_0000
+	// MaxIDs is how many a guest can have.
+	MaxIDs = 0x0f00_0000
 )
 
 // flags are runsc's. The keeper has made the namespaces and the driver the cgroups.
@@ -26,8 +27,8 @@ var flags = []string{
 	"--overlay2=none", "--file-access-mounts=exclusive",
 	// A guest is like a machine: it has a cgroup freezer, sudo works, and its PID 1 cannot be killed.
 	"--in-sandbox-cgroup=v2", "--allow-suid", "--signal-unkillable-policy=linux",
-	// A restored guest loses its connections, and the link behind its NIC damages nothing.
-	"--allow-live-tcp-migration=false", "--rx-checksum-offload", "--software-gso=false",
+	// A restored guest loses its connections.
+	"--allow-live-tcp-migration=false",
 }
 
 // capabilities hold within the sentry, and mean nothing on the host.
@@ -56,8 +57,11 @@ func Bundle(root, image, disk string) specs.Spec {
 	}
 }
 
-func writeBundle() error {
-	spec, ids := Bundle(rootDir, imageFile, diskDir), []specs.LinuxIDMapping{{HostID: firstID, Size: idCount}}
+func (k *keeper) writeBundle() error {
+	spec, ids := Bundle(rootDir, imageFile, diskDir), []specs.LinuxIDMapping{{HostID: firstID, Size: MaxIDs}}
+	if k.User != nil {
+		ids[0].Size = uint32(k.User.Count)
+	}
 	spec.Linux = &specs.Linux{
 		Namespaces:  []specs.LinuxNamespace{{Type: specs.UserNamespace}, {Type: specs.NetworkNamespace, Path: "/proc/1/ns/net"}},
 		UIDMappings: ids, GIDMappings: ids,

@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"time"
-
-	"golang.org/x/sys/unix"
+	"os"
 
 	"github.com/rouse-vm/rouse/internal/unixsock"
 )
@@ -37,65 +34,65 @@ const (
 	Save Order = 's'
 	// Settle writes all that the host has cached of the disk to its file.
 	Settle Order = 'd'
+	// redial is answered with the channel.
+	redial Order = 'o'
 )
-
-const (
-	done      = "\x00"
-	maxAnswer = 8 << 10
-)
-
-// Refusal is a keeper's own answer that an order failed.
-type Refusal string
-
-func (r Refusal) Error() string { return string(r) }
 
 // Send has the keeper at a socket carry out an order.
 func (o Order) Send(ctx context.Context, socket string) error {
-	conn, err := unixsock.Dial(ctx, socket)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })()
-	_, err = conn.Write([]byte{byte(o)})
-	answer, readErr := io.ReadAll(io.LimitReader(conn, maxAnswer))
-	switch {
-	case string(answer) == done:
-		return nil
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case len(answer) > 0:
-		return Refusal(answer)
-	}
-	return errors.Join(errors.New("the keeper did not answer"), err, readErr)
+	_, err := o.send(ctx, socket)
+	return err
 }
 
-func (k *keeper) serve(control net.Listener) error {
+// Redial returns the channel of the keeper at a socket.
+func Redial(ctx context.Context, socket string) (Channel, error) {
+	return channelOf(redial.send(ctx, socket))
+}
+
+func (o Order) send(ctx context.Context, socket string) ([]*os.File, error) {
+	conn, err := unixsock.Dial(ctx, socket)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	if _, err := conn.Write([]byte{byte(o)}); err != nil {
+		return nil, err
+	}
+	return await(ctx, conn)
+}
+
+func (k *keeper) serve(control *net.UnixListener) error {
 	for {
-		conn, err := control.Accept()
+		conn, err := control.AcceptUnix()
 		if err != nil {
 			return err
 		}
 		var order [1]byte
 		if _, err := conn.Read(order[:]); err == nil {
-			answer := done
-			if err := k.carryOut(Order(order[0])); err != nil {
-				answer = err.Error()
-			}
-			_, _ = io.WriteString(conn, answer)
+			k.obey(conn, Order(order[0]))
 		}
 		_ = conn.Close()
 	}
 }
 
-func (k *keeper) carryOut(order Order) (err error) {
-	if k.sentry == nil {
-		if order != Boot && order != Restore {
-			return errors.New("the sandbox has not started")
-		}
-		k.sentry, err = k.start(order == Restore)
-		return err
+func (k *keeper) obey(conn *net.UnixConn, order Order) {
+	switch {
+	case !k.started && (order == Boot || order == Restore):
+		k.starting.Lock()
+		defer k.starting.Unlock()
+		err := k.start(order == Restore)
+		k.started = err == nil
+		_ = answer(conn, err)
+	case !k.started:
+		_ = answer(conn, errors.New("the sandbox has not started"))
+	case order == redial:
+		_ = answer(conn, nil, k.sentry.channel...)
+	default:
+		_ = answer(conn, k.carryOut(order))
 	}
+}
+
+func (k *keeper) carryOut(order Order) error {
 	switch order {
 	case Ping:
 		return k.sentry.alive()
@@ -111,9 +108,9 @@ func (k *keeper) carryOut(order Order) (err error) {
 		k.hungUp = true
 		return nil
 	case Save:
-		return k.sentry.save()
+		return k.save()
 	case Settle:
-		return unix.Syncfs(int(k.disk.Fd()))
+		return k.settle()
 	default:
 		return fmt.Errorf("the keeper takes no order %q now", order)
 	}
@@ -128,7 +125,7 @@ func (k *keeper) setPaused(paused bool) error {
 	if paused {
 		method = "Pause"
 	}
-	err := k.sentry.call(method, nil)
+	err := call(k.sentry, method, struct{}{})
 	if err == nil {
 		k.paused = paused
 	}

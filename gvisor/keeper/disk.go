@@ -6,35 +6,72 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rouse-vm/rouse/guest/protocol"
 )
 
 // LoopControl hands out loop devices.
 const LoopControl = "/dev/loop-control"
 
-// mountDisk has the host's kernel mount the disk, so that its size holds and what is
-// synced outlives the sandbox. The guest works on its files, and never sees its blocks.
-// The loop device keeps the file open, and so its lock, until the last mount has gone.
-func (k *keeper) mountDisk(file *os.File) error {
+// mountDisk mounts the disk, so that its size holds and what is synced outlives the sandbox.
+// The guest works on its files, and never sees its blocks.
+func (k *keeper) mountDisk() (err error) {
+	if k.User != nil {
+		err = k.askForDisk()
+	} else {
+		err = mountOnLoop(k.path(k.Disk))
+	}
+	if err != nil {
+		return err
+	}
+	disk, err := os.Open(diskDir)
+	if err != nil {
+		return err
+	}
+	k.disk.Store(disk)
+	var point unix.Stat_t
+	const barrierFile = diskDir + "/" + protocol.GVisorBarrier
+	if errors.Is(unix.Lstat(barrierFile, &point), unix.ENOENT) {
+		// The disk is new.
+		err = errors.Join(disk.Chown(firstID, firstID), os.WriteFile(barrierFile, nil, 0o600))
+	}
+	if err == nil {
+		err = unix.MoveMount(k.barrier, "", unix.AT_FDCWD, barrierFile, unix.MOVE_MOUNT_F_EMPTY_PATH)
+	}
+	if err != nil {
+		return fmt.Errorf("prepare the disk: %w", err)
+	}
+	return nil
+}
+
+// settle writes all that the host has cached of the disk to its file, and syncs that.
+func (k *keeper) settle() error {
+	disk := k.disk.Load()
+	if err := unix.Syncfs(int(disk.Fd())); err != nil || k.User == nil {
+		return err
+	}
+	// FUSE does not pass a syncfs on, and fuse2fs makes any fsync one of everything.
+	return disk.Sync()
+}
+
+// mountOnLoop has the host's kernel mount a disk. The loop device keeps the file open, and
+// so its lock, until the last mount has gone.
+func mountOnLoop(path string) error {
+	file, err := lockDisk(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
 	device, err := attach(file)
 	if err != nil {
 		return fmt.Errorf("put the disk on a loop device: %w", err)
 	}
 	defer device.Close()
 	const flags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOATIME
-	// gVisor's sync is an fsync of the files that it has used last. Without delayed allocation,
-	// the journal commit for those takes along all that was added to any other.
-	const options = "nodelalloc,data=ordered,discard,noinit_itable,errors=remount-ro"
-	if err := unix.Mount(device.Name(), diskDir, "ext4", flags, options); err != nil {
+	if err := unix.Mount(device.Name(), diskDir, "ext4", flags, "discard,noinit_itable,errors=remount-ro"); err != nil {
 		return fmt.Errorf("mount the disk: %w", err)
 	}
-	if k.disk, err = os.Open(diskDir); err != nil {
-		return err
-	}
-	var top unix.Stat_t
-	if err := unix.Fstat(int(k.disk.Fd()), &top); err != nil || top.Uid != 0 {
-		return err
-	}
-	return k.disk.Chown(firstID, firstID)
+	return nil
 }
 
 // AwaitDisk returns once no keeper has a disk mounted.

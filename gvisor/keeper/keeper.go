@@ -1,22 +1,21 @@
-// Package keeper is the first process of a gVisor sandbox on the host. It mounts the
-// sandbox's disk, runs runsc, carries the NIC, and takes the driver's commands.
+// Package keeper is the first process of a gVisor sandbox on the host. It runs runsc,
+// mounts the sandbox's disk, carries the NIC, and takes the driver's commands.
 //
 // It has its own mount, PID and network namespaces. So nothing that it mounts or
 // starts is seen by the host or outlives it, and it can outlive roused.
+//
+// It starts as a spare: it knows an image and a size, and has a sentry that has run
+// nothing. A spare ends with roused. An Assignment makes it one sandbox's, for good.
 package keeper
 
 import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"os"
-	"os/exec"
-	"runtime"
-	"syscall"
+	"sync"
+	"sync/atomic"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/rouse-vm/rouse/gvisor/cgroup"
@@ -33,104 +32,127 @@ const (
 	AgentFile = "memory.agent"
 )
 
-// The named pipes in a sandbox's folder that carry its channel.
+// The files that a keeper makes in its sandbox's folder.
 const (
-	ToGuest   = "channel.in"
-	FromGuest = "channel.out"
+	// LockFile is under its POSIX lock for the rest of its life.
+	LockFile      = "keeper.lock"
+	ControlSocket = "control.sock"
+	NICSocket     = "nic.sock"
+	// KilledFile is there if the host killed gVisor for want of memory.
+	KilledFile = "keeper.oom"
 )
 
-// The keeper's descriptors.
+// The descriptors that it inherits.
 const (
-	lockFD = 3 + iota
-	controlFD
-	nicFD
+	leashFD = 3 + iota
 	programFD
+	launcherFD // an ordinary user's only
 )
 
-// Spec describes a sandbox.
+// The stages of the program. An ordinary user's passes through them all, and root's starts at the last.
+const (
+	stageUnmapped = "unmapped"
+	stageLauncher = "launcher"
+	stageKeeper   = "keeper"
+)
+
+// Spec is what a spare knows.
 type Spec struct {
-	// Runsc is the program's real path.
-	Runsc string
-	// Dir is the sandbox's folder, Disk its ext4 file, and Image its EROFS file.
-	Dir, Disk, Image string
-	Memory           int64
-	Address          netip.Addr
-	NIC              bool
-	Cgroup           cgroup.Group
-}
-
-// Files are what a keeper inherits.
-type Files struct {
-	// Lock is a file that it holds a POSIX lock on for its life.
-	Lock *os.File
-	// Control and NIC are listening sockets.
-	Control, NIC *os.File
-	// Program calls Main.
-	Program *os.File
-}
-
-// Command returns the command that runs a keeper, in a session of its own.
-func Command(spec Spec, files Files) (*exec.Cmd, error) {
-	encoded, err := json.Marshal(spec)
-	return &exec.Cmd{
-		Path:       fdPath(programFD),
-		Args:       []string{Name, string(encoded)},
-		Env:        []string{"GOMAXPROCS=2"},
-		Dir:        "/",
-		ExtraFiles: []*os.File{files.Lock, files.Control, files.NIC, files.Program},
-		SysProcAttr: &syscall.SysProcAttr{
-			Setsid:     true,
-			Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET,
-		},
-	}, err
+	// Runsc is the program's real path, Agent the guest's PID 1, and Image an EROFS file.
+	Runsc, Agent, Image string
+	Memory              int64
+	Cgroup              cgroup.Group
+	// User is nil for root.
+	User *User
 }
 
 func fdPath(fd uintptr) string { return fmt.Sprintf("/proc/self/fd/%d", fd) }
 
 type keeper struct {
 	Spec
-	disk *os.File // the top of the mounted disk
-	nic  *nic
-	// ended gets the reason for the keeper to end.
-	ended chan error
+	Assignment
+	dir     *os.File                // the sandbox's folder
+	disk    atomic.Pointer[os.File] // the top of the mounted disk
+	barrier int                     // a mount, for the disk
+	nic     *nic
+	link    *os.File // the sentry's end of the NIC, until it has that
+	sentry  *sentry
+
+	// starting is held until a start has been answered, since the answer says whether the guest ran.
+	starting sync.Mutex
 
 	// The rest belongs to the loop that takes commands.
-	sentry *sentry // nil until it runs
-	paused bool
-	hungUp bool
+	started bool
+	paused  bool
+	hungUp  bool
 }
+
+// path names a file in the sandbox's folder, which the keeper's own mounts may hide.
+func (k *keeper) path(name string) string { return fdPath(k.dir.Fd()) + "/" + name }
 
 // Main returns once the sandbox has ended, and says why.
 func Main() error {
-	// No other goroutine may take the main thread into the sandbox's cgroups.
-	runtime.LockOSThread()
-	k := &keeper{ended: make(chan error, 3)}
-	if len(os.Args) != 2 || json.Unmarshal([]byte(os.Args[1]), &k.Spec) != nil || os.Getpid() != 1 {
-		return errors.New("the keeper takes one specification, and roused starts it")
+	var spec Spec
+	if len(os.Args) != 3 || json.Unmarshal([]byte(os.Args[2]), &spec) != nil {
+		return errors.New("the keeper takes a stage and a specification, and roused starts it")
 	}
-	for fd := lockFD; fd <= programFD; fd++ {
+	switch stage := os.Args[1]; {
+	case stage == stageUnmapped:
+		return awaitIDs()
+	case stage == stageLauncher && spec.User != nil:
+		return launch(*spec.User)
+	case stage == stageKeeper && os.Getpid() == 1:
+		return (&keeper{Spec: spec}).keep()
+	}
+	return errors.New("the keeper is PID 1 of a namespace, and roused starts it")
+}
+
+func (k *keeper) keep() error {
+	for fd := leashFD; fd <= launcherFD; fd++ {
 		unix.CloseOnExec(fd)
-	}
-	if err := unix.FcntlFlock(lockFD, unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
-		return fmt.Errorf("another keeper runs this sandbox: %w", err)
 	}
 	_ = os.WriteFile("/proc/self/comm", []byte(Name), 0)
 	unix.Umask(0o022)
-	control, err := net.FileListener(os.NewFile(controlFD, "control"))
+	leash, err := connOf(leashFD)
 	if err != nil {
 		return err
 	}
-	var steps errgroup.Group
-	steps.Go(k.buildRoot)
-	steps.Go(func() error { return makeLinks(k.Address, k.NIC) })
-	if err := steps.Wait(); err != nil {
+	if err = k.buildRoot(); err == nil {
+		k.sentry, err = k.createSentry()
+	}
+	_ = unix.Close(programFD)
+	if err := answer(leash, err); err != nil {
 		return err
 	}
-	if k.NIC {
-		if k.nic, err = openNIC(); err != nil {
-			return fmt.Errorf("open the NIC: %w", err)
+	failed, assigned := make(chan error, 1), make(chan struct{})
+	go func() {
+		control, err := k.takeAssignment(leash)
+		if err = answer(leash, err, k.sentry.channel...); err == nil {
+			_ = leash.Close()
+			close(assigned)
+			err = k.serve(control)
 		}
+		failed <- err
+	}()
+	select {
+	case err := <-failed:
+		return err
+	case status := <-k.sentry.ended:
+		k.starting.Lock()
+		select {
+		case <-assigned:
+			k.noteKill(status)
+		default:
+		}
+		return fmt.Errorf("gVisor ended with %s %s", describe(status), k.sentry.words())
 	}
-	go func() { k.ended <- k.serve(control) }()
-	return <-k.ended
+}
+
+// noteKill blames memory only for an end by SIGKILL, the sentry's own or its PID 1's. The
+// cgroup's count alone would not do: it includes processes that the guest lost long ago.
+func (k *keeper) noteKill(status unix.WaitStatus) {
+	killed := status.Signal() == unix.SIGKILL || status.ExitStatus() == 128+int(unix.SIGKILL)
+	if killed && k.Cgroup.RanOutOfMemory() {
+		_ = os.WriteFile(k.path(KilledFile), nil, 0o600)
+	}
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
-	"os"
 	"sync"
 	"time"
 
@@ -19,35 +18,21 @@ const (
 	resetTime = time.Second
 )
 
-// nic makes the sentry's link, which is bare IP packets on a socket that it dials once,
+// nic makes the sentry's link, which is bare IP packets on a socket that it is given once,
 // into what every runtime offers: Ethernet frames on a socket that can be dialled again.
 type nic struct {
+	guest net.Conn
+
 	mu    sync.Mutex
-	guest net.Conn // nil until the sentry has dialled
 	peer  net.Conn // nil while there is none
 	flows flows
 }
 
-func openNIC() (*nic, error) {
-	peers, err := net.FileListener(os.NewFile(nicFD, "nic"))
-	if err != nil {
-		return nil, err
-	}
-	guests, err := net.Listen("unixpacket", nicSocket)
-	if err != nil {
-		return nil, err
-	}
-	n := &nic{flows: flows{}}
-	go func() {
-		if guest, err := guests.Accept(); err == nil {
-			n.mu.Lock()
-			n.guest = guest
-			n.mu.Unlock()
-			go n.servePeers(peers, guest)
-			n.send(guest)
-		}
-	}()
-	return n, nil
+func newNIC(peers net.Listener, guest net.Conn) *nic {
+	n := &nic{guest: guest, flows: flows{}}
+	go n.servePeers(peers, guest)
+	go n.send(guest)
+	return n
 }
 
 // send carries the guest's packets to the peer, or drops them while there is none.

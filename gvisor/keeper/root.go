@@ -16,12 +16,10 @@ import (
 const (
 	workDir   = "/run"
 	binDir    = "/run/bin"
-	stateDir  = "/run/state"
 	rootDir   = "/run/root"
 	diskDir   = "/run/disk"
 	imageFile = "/run/image"
 	runscDir  = "/run/runsc"
-	nicSocket = "/run/nic.sock"
 	pidFile   = "/run/pid"
 )
 
@@ -35,8 +33,7 @@ func (k *keeper) buildRoot() error {
 		source   *os.File
 	}
 	bindings := []binding{
-		{from: filepath.Dir(k.Runsc), to: binDir}, {from: k.Dir, to: stateDir}, {from: k.Image, to: imageFile},
-		{from: filepath.Join(k.Dir, AgentFile), to: rootDir + protocol.GVisorAgent},
+		{from: filepath.Dir(k.Runsc), to: binDir}, {from: k.Image, to: imageFile}, {from: k.Agent, to: rootDir + protocol.GVisorAgent},
 	}
 	for n, b := range bindings {
 		source, err := os.OpenFile(b.from, unix.O_PATH, 0)
@@ -46,16 +43,11 @@ func (k *keeper) buildRoot() error {
 		defer source.Close()
 		bindings[n].source = source
 	}
-	disk, err := lockDisk(k.Disk)
-	if err != nil {
-		return err
-	}
-	defer disk.Close()
-	if err := unix.Mount("keeper", workDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755,size=4m"); err != nil {
+	if err := unix.Mount("keeper", workDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME, "mode=755,size=4m"); err != nil {
 		return fmt.Errorf("mount %s: %w", workDir, err)
 	}
 	for _, dir := range []string{
-		binDir, stateDir, diskDir, workDir + "/proc",
+		binDir, diskDir, workDir + "/proc",
 		rootDir, rootDir + "/base", rootDir + "/disk", rootDir + "/sandbox", rootDir + "/proc", rootDir + "/sys", rootDir + "/dev", rootDir + "/tmp",
 	} {
 		if err := os.Mkdir(dir, 0o755); err != nil {
@@ -68,7 +60,13 @@ func (k *keeper) buildRoot() error {
 			return fmt.Errorf("mount %s: %w", b.from, err)
 		}
 	}
-	return errors.Join(k.mountProc(), k.mountDisk(disk), writeBundle())
+	// runsc binds this folder while it is empty. Being shared, it passes on the disk that comes later.
+	if err := errors.Join(unix.Mount(diskDir, diskDir, "", unix.MS_BIND, ""), unix.Mount("", diskDir, "", unix.MS_SHARED, "")); err != nil {
+		return fmt.Errorf("mount %s: %w", diskDir, err)
+	}
+	var err error
+	k.barrier, err = openBarrier(k.settle)
+	return errors.Join(err, k.mountProc(), k.writeBundle())
 }
 
 // mountProc shows runsc our own processes, and the sandbox's memory as the host's. That is

@@ -32,10 +32,10 @@ func answering(t *testing.T, text string) *sentry {
 
 func TestASentrysAnswerIsReadOnlyUpToALimit(t *testing.T) {
 	padded := func(size int) string { return `{"success":true,"result":"` + strings.Repeat("x", size) + `"}` }
-	if err := answering(t, padded(maxSentryAnswer/2)).call("Pause", nil); err != nil {
+	if err := call(answering(t, padded(maxSentryAnswer/2)), "Pause", struct{}{}); err != nil {
 		t.Errorf("an answer within the limit gave %v", err)
 	}
-	if err := answering(t, padded(maxSentryAnswer)).call("Pause", nil); !errors.Is(err, io.ErrUnexpectedEOF) {
+	if err := call(answering(t, padded(maxSentryAnswer)), "Pause", struct{}{}); !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Errorf("an answer past the limit gave %v", err)
 	}
 }

@@ -29,9 +29,9 @@ func (o *Options) chooseRuntime(open func(name string) (api.Runtime, error)) (ap
 	if microVM.Accelerator == ignite.KVM {
 		return microVM, err
 	}
-	microVM.Faster = getKVM + "; or use gVisor: `make gvisor`, then run roused as root"
+	microVM.Faster = getKVM + "; or use gVisor: `make gvisor`, then run roused as root, or as a user that scripts/setup-gvisor.sh has set up"
 	if o.Runtime == ignite.Name || o.Accelerator != auto {
-		microVM.Faster += " with --runtime gvisor"
+		microVM.Faster += ", with --runtime gvisor"
 		return microVM, err
 	}
 	why := microVM.Detail

@@ -26,8 +26,8 @@ func FormatDisk(ctx context.Context, path string) error {
 		return err
 	}
 	// Holes read as zeros, so the tables and the journal need not be written, and
-	// a file has no use for backup superblocks.
-	output, err := exec.CommandContext(ctx, mkfs, "-q", "-F", "-m", "0", "-J", "size=32",
+	// a file has no use for backup superblocks. Were nothing reserved, fuse2fs would hold back a tenth.
+	output, err := exec.CommandContext(ctx, mkfs, "-q", "-F", "-m", "0.001", "-J", "size=32",
 		"-O", "sparse_super2,^resize_inode", "-E", "num_backup_sb=0,lazy_itable_init=1,lazy_journal_init=1,nodiscard",
 		path).CombinedOutput()
 	if err != nil {

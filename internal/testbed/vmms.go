@@ -3,7 +3,6 @@ package testbed
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -59,12 +58,12 @@ func (s *Server) hasDataOpen(process string) bool {
 
 // removeCgroups clears up after keepers that no roused saw end.
 func (s *Server) removeCgroups() {
-	paths, _ := filepath.Glob(filepath.Join(s.Data, "sandboxes", "states", "*", "keeper.json"))
-	for _, path := range paths {
-		var live struct{ Cgroup cgroup.Group }
-		if text, _ := os.ReadFile(path); json.Unmarshal(text, &live) == nil {
-			_ = Poll(context.Background(), func() (bool, error) { return live.Cgroup.Remove() == nil, nil })
-		}
+	owner := filepath.Join(s.Data, "gvisor")
+	if _, err := os.Stat(owner); err != nil {
+		return
+	}
+	if parent, err := cgroup.Find(); err == nil {
+		_ = Poll(context.Background(), func() (bool, error) { return parent.Sweep(owner) == nil, nil })
 	}
 }
 

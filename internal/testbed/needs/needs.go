@@ -37,12 +37,12 @@ func require(tb testing.TB, err error) {
 	}
 }
 
-// GVisor is Setup for a test that runs gVisor, given what gvisor.Check says. Only root
-// can run it, so for any other user the test is skipped.
+// GVisor is Setup for a test that runs gVisor, given what gvisor.Check says. An ordinary user's
+// tests run in a user namespace that has no subordinate IDs, so it is skipped unless root started them.
 func GVisor(tb testing.TB, lack error) {
 	tb.Helper()
-	if os.Geteuid() != 0 {
-		tb.Skip("gVisor needs root")
+	if os.Geteuid() != 0 && os.Getenv("ROUSE_TEST_SET_UP") != "1" {
+		tb.Skip("the tests of gVisor need root")
 	}
 	Setup(tb)
 	require(tb, lack)
