@@ -20,15 +20,11 @@ const (
 // Peek returns a sandbox's ID, and its guest if that is serving. It wakes nothing
 // and is not activity, so the guest can be parked at any time.
 func (c *Controller) Peek(ref string) (id string, g *guest.Client, err error) {
-	sb, err := c.sandboxes.find(ref)
+	sb, err := c.sandboxes.lockLive(ref)
 	if err != nil {
 		return "", nil, err
 	}
-	sb.mu.Lock()
 	defer sb.mu.Unlock()
-	if sb.rec.gone() {
-		return "", nil, errRemoved(&sb.rec)
-	}
 	if sb.open {
 		g = sb.run.guest
 	}

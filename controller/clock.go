@@ -3,6 +3,7 @@ package controller
 import (
 	"errors"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -31,14 +32,45 @@ func (c *Controller) every(interval time.Duration, do func()) {
 	}
 }
 
+// earliest keeps the earliest of some times. Its zero value is long past.
+type earliest struct {
+	mu sync.Mutex
+	at time.Time
+}
+
+// note ignores the zero time.
+func (e *earliest) note(at time.Time) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !at.IsZero() && at.Before(e.at) {
+		e.at = at
+	}
+}
+
+// passed reports whether that time has come. If so it is forgotten, and the others must be noted again.
+func (e *earliest) passed(now time.Time) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if now.Before(e.at) {
+		return false
+	}
+	e.at = now.AddDate(100, 0, 0)
+	return true
+}
+
 // startWhatIsDue goes by the records and the wall clock alone. A sandbox that is
-// busy is found again the next time.
+// busy is found again the next time. Parked ones are looked at only when one has expired.
 func (c *Controller) startWhatIsDue() {
-	now := time.Now()
-	for _, sb := range c.sandboxes.all() {
+	now, due := time.Now(), c.holders
+	if c.firstExpiry.passed(now) {
+		due = c.sandboxes.all
+	}
+	for _, sb := range due() {
 		sb.mu.Lock()
-		if sb.op == nil && sb.rec.Status != terminated {
-			c.startIfDueLocked(sb, now)
+		if sb.rec.Status != terminated {
+			if c.firstExpiry.note(sb.rec.expiresAt()); sb.op == nil {
+				c.startIfDueLocked(sb, now)
+			}
 		}
 		sb.mu.Unlock()
 	}

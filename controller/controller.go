@@ -7,6 +7,7 @@
 //	registry    finds sandboxes by ID and name
 //	operations  runs accepted work to its end, whatever becomes of the caller
 //	machines    the steps that start, save and stop a guest
+//	line        the wakes that wait for room
 //	snapshots   the list of snapshots, and who is reading each
 //
 // Locks are taken in the order Controller.changing, sandbox.mu, and then any
@@ -100,6 +101,8 @@ type node struct {
 	gates   atomic.Pointer[api.Gates]
 	// held counts the callers that wait for any sandbox.
 	held atomic.Int64
+	// firstExpiry is no later than the end of any absolute TTL.
+	firstExpiry earliest
 }
 
 // Controller is the lifecycle's public face. It is safe for concurrent use.
@@ -111,6 +114,7 @@ type Controller struct {
 	operations *operations
 	machines   *machines
 	snapshots  *snapshots
+	line       *line
 	addresses  *capacity.Addresses
 	images     workspace.Images
 	templates  workspace.Templates
@@ -126,8 +130,6 @@ type Controller struct {
 	supplied []Handle
 	// importing is shared by imports, whose images have no name yet, and keeps the sweep out.
 	importing sync.RWMutex
-	// pressure is the turn to park others for a wake.
-	pressure chan struct{}
 }
 
 // New opens a controller's folder, and takes over whatever an earlier process left.
@@ -153,7 +155,7 @@ func New(ctx context.Context, config Config) (*Controller, error) {
 			driver: config.Driver, network: network.NewLink(config.Egress, config.Logger), log: config.Logger,
 		},
 		config: config, limits: spec.Node{Cores: config.Cores, Subnet: subnet, NoEgress: config.Egress.Socket == ""},
-		sandboxes: newRegistry(), pressure: make(chan struct{}, 1),
+		sandboxes: newRegistry(), line: newLine(),
 	}
 	c.serving, c.stopServing = context.WithCancel(context.Background())
 	c.operations = newOperations(c.node)
@@ -165,6 +167,7 @@ func New(ctx context.Context, config Config) (*Controller, error) {
 		return nil, errors.Join(err, c.close())
 	}
 	c.operations.background(func(context.Context) { c.deadlines.Run(c.serving, c.nominate, c.rearm) })
+	c.operations.background(c.serveLine)
 	c.operations.background(func(context.Context) { c.every(dueInterval, c.startWhatIsDue) })
 	c.operations.background(func(context.Context) { c.watchOverdrafts() })
 	c.operations.background(func(context.Context) { c.every(pruneInterval, c.prune) })

@@ -22,6 +22,8 @@ type run struct {
 	guest      *guest.Client
 	inFlight   int
 	lastActive time.Time
+	// sparedUntil keeps it from being parked to make room.
+	sparedUntil time.Time
 }
 
 // attachLocked makes an instance the sandbox's run. Its gate stays closed.

@@ -46,15 +46,11 @@ func (c *Controller) networkView(rec *record) api.Network {
 func (c *Controller) SetNetwork(ctx context.Context, ref string, doc api.NetworkPolicy) (view api.Network, err error) {
 	var id string
 	err = c.change(ctx, func() error {
-		sb, err := c.sandboxes.find(ref)
+		sb, err := c.sandboxes.lockLive(ref)
 		if err != nil {
 			return err
 		}
-		sb.mu.Lock()
 		defer sb.mu.Unlock()
-		if sb.rec.gone() {
-			return errRemoved(&sb.rec)
-		}
 		doc, err := c.limits.CheckNetwork(sb.rec.Spec.Network, doc)
 		if err = cmp.Or(err, c.checkDomainGate(doc)); err != nil {
 			return err
@@ -195,13 +191,8 @@ func (c *Controller) CheckNetwork(ctx context.Context, ref, target string) (view
 
 // connected finds a sandbox, and says why it has no network if it has none.
 func (c *Controller) connected(ref string) (rec record, cutOff string, err error) {
-	sb, err := c.sandboxes.find(ref)
-	if err != nil {
-		return rec, "", err
-	}
-	switch rec = sb.record(); {
-	case rec.gone():
-		err = errRemoved(&rec)
+	switch rec, err = c.sandboxes.liveRecord(ref); {
+	case err != nil:
 	case rec.Spec.Network == api.NetworkNone:
 		cutOff = "the sandbox was made with no NIC"
 	case c.limits.NoEgress:

@@ -190,29 +190,3 @@ func TestAUsersCallWaitsForAParkThatRouseBegan(t *testing.T) {
 		want(r, "the wake", r.wake("a").Wake, api.DepthMemory)
 	})
 }
-
-func TestPressureParksOnlyEnoughOfTheLongestIdle(t *testing.T) {
-	withRig(t, func(r *rig) {
-		idle := api.Settings{IdleTTL: duration(time.Hour)}
-		r.create("large", api.Settings{Memory: 2 * size})
-		r.park("large")
-		r.create("pinned", api.Settings{})
-		for _, name := range []string{"first", "second", "third"} {
-			r.create(name, idle)
-		}
-		want(r, "a request while none has been quiet", codeOf(r.send("large")), api.CodeWorkspaceFull)
-		first, second := r.admit("first"), r.admit("second")
-		time.Sleep(time.Minute)
-		want(r, "a request while too few are idle", codeOf(r.send("large")), api.CodeWorkspaceFull)
-		r.wantStatus("third", api.StatusRunning)
-
-		second.Release()
-		time.Sleep(time.Second)
-		first.Release()
-		time.Sleep(time.Minute)
-		want(r, "an explicit wake", codeOf(r.Wake(r.ctx, "large", api.WakeRequest{}, "")), api.CodeWorkspaceFull)
-		r.wantAnswer("large", api.DepthMemory)
-		r.wantStatus("first", api.StatusRunning)
-		want(r, "the number parked", len(r.list(api.SandboxFilter{Status: api.StatusParked})), 2)
-	})
-}

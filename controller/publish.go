@@ -57,13 +57,9 @@ func publishedAddresses(ports []api.Port) (addresses []netip.AddrPort) {
 // Identify describes a sandbox, and gives its private SSH host key. That key is for
 // the node's own SSH server, and never for a caller or a guest.
 func (c *Controller) Identify(id string) (api.TunnelTarget, ed25519.PrivateKey, error) {
-	sb, err := c.sandboxes.find(id)
+	rec, err := c.sandboxes.liveRecord(id)
 	if err != nil {
 		return api.TunnelTarget{}, nil, err
-	}
-	rec := sb.record()
-	if rec.gone() {
-		return api.TunnelTarget{}, nil, errRemoved(&rec)
 	}
 	return api.TunnelTarget{ID: rec.ID, Name: rec.Name, SSHHostKey: rec.HostKey.Public}, ed25519.NewKeyFromSeed(rec.HostKey.Seed), nil
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -57,44 +56,38 @@ func (c *Controller) viewLocked(sb *sandbox) api.Sandbox {
 
 // List returns one page of sandboxes, oldest first.
 func (c *Controller) List(_ context.Context, filter api.SandboxFilter) (page api.Page[api.Sandbox], err error) {
+	after, cursorErr := parseCursor(filter.Cursor)
 	selects, err := c.selector(filter)
-	if err != nil {
+	if err := cmp.Or(cursorErr, err); err != nil {
 		return page, err
 	}
-	var found []record
-	for _, sb := range c.sandboxes.all() {
-		if rec := sb.record(); selects(&rec) {
-			found = append(found, rec)
+	for sb := range c.sandboxes.youngerThan(after) {
+		sb.mu.Lock()
+		switch {
+		case !selects(&sb.rec):
+		case len(page.Items) < pageSize(filter.Paging):
+			page.Items, after = append(page.Items, c.viewLocked(sb)), sb.rec.birth()
+		default:
+			page.Next = fmt.Sprintf("%d-%s", after.nanos, after.id)
 		}
-	}
-	slices.SortFunc(found, byAge)
-	if size := pageSize(filter.Paging); len(found) > size {
-		found = found[:size]
-		page.Next = fmt.Sprintf("%d-%s", found[size-1].CreatedAt.UnixNano(), found[size-1].ID)
-	}
-	for _, rec := range found {
-		if sb, err := c.sandboxes.find(rec.ID); err == nil {
-			sb.mu.Lock()
-			// It may have moved on since it was selected.
-			if selects(&sb.rec) {
-				page.Items = append(page.Items, c.viewLocked(sb))
-			}
-			sb.mu.Unlock()
+		sb.mu.Unlock()
+		if page.Next != "" {
+			break
 		}
 	}
 	return page, nil
 }
 
-func (c *Controller) selector(filter api.SandboxFilter) (func(*record) bool, error) {
-	var after record
-	if filter.Cursor != "" {
-		nanos, id, _ := strings.Cut(filter.Cursor, "-")
-		at, err := strconv.ParseInt(nanos, 10, 64)
-		if err != nil || id == "" {
-			return nil, errCursor(filter.Cursor)
-		}
-		after = record{ID: id, CreatedAt: time.Unix(0, at)}
+func parseCursor(cursor string) (birth, error) {
+	text, id, _ := strings.Cut(cursor, "-")
+	nanos, err := strconv.ParseInt(text, 10, 64)
+	if cursor != "" && (err != nil || id == "") {
+		return birth{}, errCursor(cursor)
 	}
+	return birth{nanos, id}, nil
+}
+
+func (c *Controller) selector(filter api.SandboxFilter) (func(*record) bool, error) {
 	only, onlyErr := c.named(filter.Sandbox)
 	parent, parentErr := c.named(filter.Parent)
 	relative, lineageErr := c.named(filter.Lineage)
@@ -107,8 +100,7 @@ func (c *Controller) selector(filter api.SandboxFilter) (func(*record) bool, err
 		return (rec.Status == filter.Status || filter.Status == "" && rec.Status != terminated) &&
 			(filter.Sandbox == "" || rec.ID == only.ID) &&
 			(filter.Parent == "" || rec.ParentID == parent.ID) &&
-			(filter.Lineage == "" || rec.LineageID == relative.LineageID) &&
-			byAge(*rec, after) > 0
+			(filter.Lineage == "" || rec.LineageID == relative.LineageID)
 	}, cmp.Or(onlyErr, parentErr, lineageErr)
 }
 

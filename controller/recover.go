@@ -120,13 +120,19 @@ func (c *Controller) enlist(stored []record) (live []*sandbox) {
 			live = append(live, sb)
 		}
 	}
+	lastScheduled := map[string]time.Time{}
+	for _, one := range c.snapshots.of("") {
+		if one.Scheduled {
+			lastScheduled[one.SandboxID] = one.CreatedAt
+		}
+	}
 	for _, sb := range live {
 		c.sandboxes.put(sb, "", sb.rec.Name)
 		c.sandboxes.putDomains(sb, nil, sb.rec.Spec.Ports)
 		c.addresses.Adopt(sb.rec.Address)
 		c.publishLocked(sb)
-		if scheduled := slices.DeleteFunc(c.snapshots.of(sb.id), func(s snapshot) bool { return !s.Scheduled }); len(scheduled) > 0 {
-			sb.nextSnapshot = scheduled[len(scheduled)-1].CreatedAt.Add(time.Duration(sb.rec.Spec.Schedule.Every))
+		if last, ok := lastScheduled[sb.id]; ok {
+			sb.nextSnapshot = last.Add(time.Duration(sb.rec.Spec.Schedule.Every))
 		}
 	}
 	return live

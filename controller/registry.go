@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"iter"
 	"maps"
 	"slices"
 	"sync"
@@ -15,10 +16,16 @@ type registry struct {
 	mu     sync.RWMutex
 	byID   map[string]*sandbox
 	byName map[string]*sandbox
+	byAge  []listed
 	// byDomain has the custom domains of ports, which pass on as names do.
 	byDomain map[string]*sandbox
 	// version grows after each change to these, and after a sandbox is removed.
 	version atomic.Uint64
+}
+
+type listed struct {
+	birth
+	sandbox *sandbox
 }
 
 func newRegistry() *registry {
@@ -37,6 +44,30 @@ func (r *registry) find(ref string) (*sandbox, error) {
 	return nil, api.Errorf(api.CodeNotFound, "there is no sandbox %.64q", ref)
 }
 
+// lockLive finds a sandbox that is not removed, and returns it locked.
+func (r *registry) lockLive(ref string) (*sandbox, error) {
+	sb, err := r.find(ref)
+	if err != nil {
+		return nil, err
+	}
+	sb.mu.Lock()
+	if sb.rec.gone() {
+		defer sb.mu.Unlock()
+		return nil, errRemoved(&sb.rec)
+	}
+	return sb, nil
+}
+
+// liveRecord is the record of a sandbox that is not removed.
+func (r *registry) liveRecord(ref string) (record, error) {
+	sb, err := r.lockLive(ref)
+	if err != nil {
+		return record{}, err
+	}
+	defer sb.mu.Unlock()
+	return sb.rec, nil
+}
+
 // checkFree checks that no live sandbox has a name.
 func (r *registry) checkFree(name string) error {
 	if holder, _ := r.find(name); holder != nil && holder.record().Status != terminated {
@@ -50,7 +81,10 @@ func (r *registry) put(sb *sandbox, oldName, name string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.version.Add(1)
-	r.byID[sb.id] = sb
+	if r.byID[sb.id] == nil {
+		at, _ := r.placeLocked(sb.rec.birth())
+		r.byID[sb.id], r.byAge = sb, slices.Insert(r.byAge, at, listed{sb.rec.birth(), sb})
+	}
 	if r.byName[oldName] == sb {
 		delete(r.byName, oldName)
 	}
@@ -96,6 +130,9 @@ func (r *registry) forget(rec record) {
 	}
 	r.dropDomainsLocked(r.byID[rec.ID], rec.Spec.Ports)
 	delete(r.byID, rec.ID)
+	if at, found := r.placeLocked(rec.birth()); found {
+		r.byAge = slices.Delete(r.byAge, at, at+1)
+	}
 	r.version.Add(1)
 }
 
@@ -103,4 +140,31 @@ func (r *registry) all() []*sandbox {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return slices.Collect(maps.Values(r.byID))
+}
+
+func (r *registry) placeLocked(b birth) (at int, found bool) {
+	return slices.BinarySearchFunc(r.byAge, b, func(l listed, b birth) int { return l.compare(b) })
+}
+
+// youngerThan goes through sandboxes, oldest first, with the registry unlocked.
+func (r *registry) youngerThan(b birth) iter.Seq[*sandbox] {
+	return func(yield func(*sandbox) bool) {
+		for batch := r.batchAfter(b); len(batch) > 0; batch = r.batchAfter(batch[len(batch)-1].birth) {
+			for _, l := range batch {
+				if !yield(l.sandbox) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (r *registry) batchAfter(b birth) []listed {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	at, found := r.placeLocked(b)
+	if found {
+		at++
+	}
+	return slices.Clone(r.byAge[at:min(at+defaultPage+1, len(r.byAge))])
 }

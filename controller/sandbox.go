@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/controller/store"
 )
 
 // After a failure, requests wake a sandbox again at once. After more in a row they
@@ -64,7 +65,15 @@ func (sb *sandbox) edit(change func(*record)) {
 
 func (sb *sandbox) saveLocked() {
 	sb.rec.UpdatedAt = time.Now().UTC()
-	sb.db.Write(records.Put(sb.id, sb.rec))
+	sb.db.Write(sb.changeLocked())
+}
+
+// changeLocked is the write that stores the record. Every change to a record comes by here.
+func (sb *sandbox) changeLocked() store.Change {
+	if sb.rec.Status != terminated {
+		sb.firstExpiry.note(sb.rec.expiresAt())
+	}
+	return records.Put(sb.id, sb.rec)
 }
 
 // tell records an event.
@@ -80,7 +89,7 @@ func (sb *sandbox) tellLocked(event api.Event) {
 	if sb.op != nil {
 		event.OperationID = sb.op.id
 	}
-	sb.history.Record(event, records.Put(sb.id, sb.rec))
+	sb.history.Record(event, sb.changeLocked())
 }
 
 func (sb *sandbox) warn(message string) { sb.tell(api.Event{Kind: api.EventWarning, Message: message}) }

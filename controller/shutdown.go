@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 )
 
@@ -15,7 +16,11 @@ func (c *Controller) Shutdown(ctx context.Context) error {
 	c.stopServing()
 	c.changing.Unlock()
 
-	all := c.sandboxes.all()
+	all := slices.DeleteFunc(c.sandboxes.all(), func(sb *sandbox) bool {
+		sb.mu.Lock()
+		defer sb.mu.Unlock()
+		return sb.op == nil && sb.run == nil
+	})
 	failures := make([]error, len(all))
 	var group sync.WaitGroup
 	for i, sb := range all {

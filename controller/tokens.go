@@ -38,15 +38,11 @@ func (c *Controller) CreateToken(ctx context.Context, issuer *grant.Grant, reque
 // and none comes after.
 func (c *Controller) issue(issuer *grant.Grant, token api.Token, life time.Duration) (api.NewToken, error) {
 	if token.SandboxID != "" {
-		sb, err := c.sandboxes.find(token.SandboxID)
+		sb, err := c.sandboxes.lockLive(token.SandboxID)
 		if err != nil {
 			return api.NewToken{}, err
 		}
-		sb.mu.Lock()
 		defer sb.mu.Unlock()
-		if sb.rec.gone() {
-			return api.NewToken{}, errRemoved(&sb.rec)
-		}
 	}
 	return c.keys.Issue(issuer, token, life)
 }

@@ -20,19 +20,20 @@ const ttlSlack = time.Minute
 // operation, and does not wait for one.
 func (c *Controller) Update(ctx context.Context, ref string, request api.UpdateRequest) (view api.Sandbox, err error) {
 	err = c.change(ctx, func() error {
-		sb, err := c.sandboxes.find(ref)
+		rec, err := c.sandboxes.liveRecord(ref)
 		if err != nil {
 			return err
 		}
-		next, err := c.updated(sb.record(), request)
+		// The checks lock other sandboxes, so this one is locked only after them.
+		next, err := c.updated(rec, request)
 		if err != nil {
 			return err
 		}
-		sb.mu.Lock()
+		sb, err := c.sandboxes.lockLive(rec.ID)
+		if err != nil {
+			return err
+		}
 		defer sb.mu.Unlock()
-		if sb.rec.gone() {
-			return errRemoved(&sb.rec)
-		}
 		if err := c.publish(sb.id, next.Spec.Ports); err != nil {
 			return err
 		}
@@ -58,9 +59,6 @@ func (c *Controller) Update(ctx context.Context, ref string, request api.UpdateR
 }
 
 func (c *Controller) updated(rec record, request api.UpdateRequest) (record, error) {
-	if rec.gone() {
-		return rec, errRemoved(&rec)
-	}
 	policy, err := c.templates.Policy()
 	if err != nil {
 		return rec, err

@@ -13,7 +13,8 @@ import (
 // Ledger holds the reservations of a node. It is safe for concurrent use. Each
 // is kept under its sandbox's ID, so none can be made or freed twice.
 type Ledger struct {
-	total api.Resources
+	total    api.Resources
+	released chan struct{}
 
 	mu      sync.Mutex
 	used    api.Resources
@@ -22,7 +23,7 @@ type Ledger struct {
 
 // NewLedger returns a ledger with nothing reserved.
 func NewLedger(total api.Resources) *Ledger {
-	return &Ledger{total: total, holders: map[string]api.Resources{}}
+	return &Ledger{total: total, released: make(chan struct{}, 1), holders: map[string]api.Resources{}}
 }
 
 // Reserve makes a reservation, or fails with api.CodeWorkspaceFull.
@@ -64,9 +65,16 @@ func (l *Ledger) add(id string, size api.Resources) {
 func (l *Ledger) Release(id string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.used = difference(l.used, l.holders[id])
+	l.used = Difference(l.used, l.holders[id])
 	delete(l.holders, id)
+	select {
+	case l.released <- struct{}{}:
+	default:
+	}
 }
+
+// Released has a signal after any Release, for one receiver.
+func (l *Ledger) Released() <-chan struct{} { return l.released }
 
 // Holders lists the sandboxes that have a reservation.
 func (l *Ledger) Holders() []string {
@@ -89,7 +97,7 @@ func (l *Ledger) Free() api.Resources {
 	return l.free()
 }
 
-func (l *Ledger) free() api.Resources { return difference(l.total, l.used) }
+func (l *Ledger) free() api.Resources { return Difference(l.total, l.used) }
 
 // Covers reports whether have is enough for need.
 func Covers(have, need api.Resources) bool {
@@ -101,6 +109,7 @@ func Sum(a, b api.Resources) api.Resources {
 	return api.Resources{CPUs: a.CPUs + b.CPUs, Memory: a.Memory + b.Memory}
 }
 
-func difference(a, b api.Resources) api.Resources {
+// Difference takes one amount from another.
+func Difference(a, b api.Resources) api.Resources {
 	return api.Resources{CPUs: a.CPUs - b.CPUs, Memory: a.Memory - b.Memory}
 }
