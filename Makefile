@@ -13,7 +13,7 @@ BUILD := CGO_ENABLED=0 go build -ldflags='-s -w'
 # End-to-end tests run a roused and a rouse-egress that have the race detector too.
 TEST := ROUSE_REQUIRE_DEPS=1 ROUSE_BIN='$(CURDIR)/bin/race' go test -race -count=1
 
-.PHONY: gvisor test-gvisor build caddy run setup install lint test test-full fuzz test-programs bench clean
+.PHONY: gvisor test-gvisor build caddy run setup install lint test test-full fuzz test-programs soak bench clean
 .NOTPARALLEL:
 
 build:
@@ -69,6 +69,11 @@ test-gvisor: $(GRPCURL) test-programs
 
 fuzz:
 	@scripts/fuzz.sh $(FUZZTIME)
+
+# Two runs of SOAK each: the second with kills.
+SOAK ?= 10m
+soak: setup build
+	ROUSE_BIN='$(CURDIR)/bin' go run ./e2e/soak -for '$(SOAK)' $(SOAKFLAGS)
 
 bench: $(SMOKESCREEN) setup gvisor build caddy
 	@scripts/setup.sh --nginx

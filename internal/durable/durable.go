@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // WriteFile replaces a file in one step: after a crash it is the old or the new.
@@ -26,11 +27,14 @@ func WriteFile(path string, data []byte, perm fs.FileMode) error {
 	return SyncDir(dir)
 }
 
-// Tidy deletes what crashes during WriteFile have left in the folders directly below dir.
+// Tidy deletes, in the folders directly below dir, the files that a crash kept from being
+// renamed: those of WriteFile, and any named *.new.
 func Tidy(dir string) error {
-	left, err := fs.Glob(os.DirFS(dir), "*/.*-[0-9]*")
-	for _, name := range left {
-		err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
+	names, err := fs.Glob(os.DirFS(dir), "*/*")
+	for _, name := range names {
+		if strings.Contains(name, "/.") || strings.HasSuffix(name, ".new") {
+			err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
+		}
 	}
 	return err
 }

@@ -44,6 +44,8 @@ type app struct {
 //	/bytes?n=1024   that many zero bytes
 //	/fill?mib=16    fills more memory, and gives the SHA-256 of all that is filled
 //	/touch?mib=16   changes every page of that much of the filled memory
+//	/tally?of=x     adds one to the counter of that name, and gives the instance and the count
+//	/garble         writes random bytes to the sandbox's channel
 //	/probe          sends bytes from inside the guest; see package probe
 //	/runs           how many requests have had each Run-Id header, as JSON
 func (a *app) routes() http.Handler {
@@ -61,6 +63,8 @@ func (a *app) routes() http.Handler {
 	text("/slow", func(r *http.Request) string { time.Sleep(duration(r, "for")); return "done" })
 	text("/fill", func(r *http.Request) string { a.fill(number(r, "mib")); return a.sum() })
 	text("/touch", func(r *http.Request) string { a.touch(number(r, "mib")); return "done" })
+	text("/tally", a.tally)
+	text("/garble", garble)
 	text("/runs", a.listRuns)
 	mux.Handle(probe.Path, new(probe.Handler))
 	mux.HandleFunc("/mirror", mirror)
@@ -137,6 +141,14 @@ func (a *app) sum() string {
 		sum.Write(block)
 	}
 	return fmt.Sprintf("%x", sum.Sum(nil))
+}
+
+func (a *app) tally(r *http.Request) string {
+	name := "tally " + r.URL.Query().Get("of")
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.runs[name]++
+	return fmt.Sprint(a.instance, " ", a.runs[name])
 }
 
 func (a *app) listRuns(*http.Request) string {
