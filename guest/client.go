@@ -51,18 +51,29 @@ func decodeAbort(err error) error {
 
 // Open makes a call and waits for its reply. ctx bounds only that wait; the
 // caller closes the stream.
-func Open[Req, Rep any](ctx context.Context, c *Client, call protocol.Call, request Req) (*Stream, Rep, error) {
-	var reply Rep
+func Open[Req, Rep any](ctx context.Context, c *Client, call protocol.Call, request Req) (_ *Stream, reply Rep, _ error) {
+	stream, err := send(ctx, c, call, request)
+	if err == nil {
+		reply, err = receive[Rep](ctx, stream)
+	}
+	if err != nil {
+		return nil, reply, err
+	}
+	return stream, reply, nil
+}
+
+func send[Req any](ctx context.Context, c *Client, call protocol.Call, request Req) (*Stream, error) {
 	greeting, err := protocol.Append([]byte{byte(call)}, request)
 	if err != nil {
-		return nil, reply, err
+		return nil, err
 	}
 	raw, err := c.host.Open(ctx, greeting)
-	if err != nil {
-		return nil, reply, err
-	}
-	stream := &Stream{raw}
-	stop := context.AfterFunc(ctx, func() { raw.Abort(nil) })
+	return &Stream{raw}, err
+}
+
+// receive aborts the stream if it fails.
+func receive[Rep any](ctx context.Context, stream *Stream) (reply Rep, err error) {
+	stop := context.AfterFunc(ctx, func() { stream.Abort(nil) })
 	err = protocol.Receive(stream, &reply)
 	if !stop() {
 		err = context.Cause(ctx)
@@ -70,10 +81,9 @@ func Open[Req, Rep any](ctx context.Context, c *Client, call protocol.Call, requ
 		err = io.ErrUnexpectedEOF
 	}
 	if err != nil {
-		raw.Abort(nil)
-		return nil, reply, err
+		stream.Abort(nil)
 	}
-	return stream, reply, nil
+	return reply, err
 }
 
 // Call makes a call that has only a reply.

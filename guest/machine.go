@@ -3,6 +3,7 @@ package guest
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"net"
 	"time"
 
@@ -12,9 +13,23 @@ import (
 // Resume sets the guest's clock, reseeds its kernel and gives it its identity,
 // and then thaws its processes. It may be repeated.
 func (c *Client) Resume(ctx context.Context, identity protocol.Identity) (protocol.Resumed, error) {
+	return c.BeginResume(identity)(ctx)
+}
+
+// BeginResume is Resume in two steps. The agent has done it before it looks at any later
+// call, so those need not wait for its answer. The caller must call await.
+func (c *Client) BeginResume(identity protocol.Identity) (await func(context.Context) (protocol.Resumed, error)) {
 	request := protocol.Resume{Time: time.Now(), Identity: identity}
 	_, _ = rand.Read(request.Seed[:])
-	return Call[protocol.Resume, protocol.Resumed](ctx, c, protocol.CallResume, request)
+	// So short a request never waits.
+	stream, err := send(context.Background(), c, protocol.CallResume, request)
+	return func(ctx context.Context) (protocol.Resumed, error) {
+		if err != nil {
+			return protocol.Resumed{}, err
+		}
+		defer stream.Close()
+		return receive[protocol.Resumed](ctx, stream)
+	}
 }
 
 // Boot mounts the sandbox's root file system. It starts nothing.
@@ -46,4 +61,22 @@ func (c *Client) Dial(ctx context.Context, port uint16, wait time.Duration) (net
 		return nil, err
 	}
 	return stream, nil
+}
+
+// DialAhead is Dial without the round trip: what is first written leaves with the call.
+// The caller must write at once. If the port cannot take a connection at once, the stream
+// fails with an error that is Declined, and the caller can send the same bytes after a Dial.
+func (c *Client) DialAhead(port uint16) (*Stream, error) {
+	greeting, _ := protocol.Append([]byte{byte(protocol.CallDialAhead)}, protocol.Dial{Port: port})
+	raw, err := c.host.Prepare(greeting)
+	if err != nil {
+		return nil, err
+	}
+	return &Stream{raw}, nil
+}
+
+// Declined reports whether an error of DialAhead's stream says that no app has seen any of it.
+func Declined(err error) bool {
+	refusal, ok := errors.AsType[*protocol.Error](err)
+	return ok && (refusal.Fault == protocol.FaultDeclined || refusal.Fault == protocol.FaultUnsupported)
 }

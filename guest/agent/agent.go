@@ -42,8 +42,7 @@ func Main() error {
 
 	server := new(protocol.Server)
 	m.register(server)
-	protocol.HandleStream(server, protocol.CallDial, newDialer().relay)
 	processes.Register(server)
 	files.Register(server, processes.DefaultOwner)
-	return server.Serve(port)
+	return serve(server, port)
 }

@@ -57,7 +57,9 @@ func (f *freezer) thaw() error {
 
 func (f *freezer) set(frozen bool, value string) error {
 	return f.processes.SetFrozen(frozen, func() error {
-		_, err := rawWrite(f.control, []byte(value))
-		return err
+		if _, errno := rawWrite(f.control, []byte(value)); errno != 0 {
+			return errno
+		}
+		return nil
 	})
 }

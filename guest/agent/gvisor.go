@@ -3,7 +3,6 @@ package agent
 import (
 	"bytes"
 	"errors"
-	"io"
 	"net/netip"
 	"os"
 
@@ -17,25 +16,19 @@ import (
 // so no copy of it can share them, and a restored one has no connections over its NIC.
 type sentry struct{}
 
-func openSentry() (kernel, io.ReadWriter, error) {
+func openSentry() (kernel, *port, error) {
 	if err := prepareDevices(); err != nil {
 		return nil, nil, err
 	}
 	in, inErr := openStandard(unix.Stdin)
 	out, outErr := openStandard(unix.Stdout)
-	return sentry{}, struct {
-		io.Reader
-		io.Writer
-	}{in, out}, errors.Join(inErr, outErr)
+	return sentry{}, &port{in: in, out: out}, errors.Join(inErr, outErr)
 }
 
 // openStandard opens one direction of the channel.
-func openStandard(fd int) (*rawFile, error) {
+func openStandard(fd int) (int, error) {
 	own, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-	if err := errors.Join(err, unix.SetNonblock(own, true)); err != nil {
-		return nil, err
-	}
-	return newRawFile(own)
+	return own, errors.Join(err, unix.SetNonblock(own, true))
 }
 
 // refresh puts back the host name, which a restore clears.

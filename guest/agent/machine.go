@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rouse-vm/rouse/guest/agent/process"
+	"github.com/rouse-vm/rouse/guest/channel"
 	"github.com/rouse-vm/rouse/guest/protocol"
 )
 
@@ -45,7 +46,14 @@ func openMachine(kernel kernel, processes *process.Manager) (*machine, error) {
 }
 
 func (m *machine) register(server *protocol.Server) {
-	protocol.Handle(server, protocol.CallResume, m.resume)
+	// The host may send a request behind it, which must find the clock and the identity set.
+	protocol.HandleAtOnce(server, protocol.CallResume, func(request protocol.Resume, stream *channel.Stream) error {
+		reply, err := m.resume(request)
+		if err != nil {
+			return err
+		}
+		return errors.Join(protocol.Send(stream, reply), stream.Close())
+	})
 	protocol.HandleStream(server, protocol.CallChanges, m.exportChanges)
 	for call, do := range map[protocol.Call]func(context.Context) error{
 		protocol.CallBoot:    m.boot,
@@ -60,7 +68,7 @@ func (m *machine) register(server *protocol.Server) {
 	}
 }
 
-func (m *machine) resume(_ context.Context, request protocol.Resume) (protocol.Resumed, error) {
+func (m *machine) resume(request protocol.Resume) (protocol.Resumed, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	reply := protocol.Resumed{Version: protocol.Version, Booted: m.disk != nil}

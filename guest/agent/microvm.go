@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"net/netip"
 	"os"
 	"unsafe"
@@ -20,7 +19,7 @@ type microVM struct {
 	random int // /dev/urandom
 }
 
-func openMicroVM() (kernel, io.ReadWriter, error) {
+func openMicroVM() (kernel, *port, error) {
 	if err := prepare(); err != nil {
 		return nil, nil, err
 	}

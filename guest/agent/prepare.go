@@ -92,7 +92,7 @@ func openPort() (*port, error) {
 		if paths, _ := filepath.Glob("/dev/vport*p1"); len(paths) > 0 {
 			fd, err := unix.Open(paths[0], unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 			if err == nil {
-				return newPort(fd)
+				return &port{in: fd, out: fd, serial: true}, nil
 			}
 		}
 		time.Sleep(5 * time.Millisecond)

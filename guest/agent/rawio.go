@@ -1,10 +1,7 @@
 package agent
 
 import (
-	"errors"
-	"io"
-	"os"
-	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -12,14 +9,15 @@ import (
 
 // The request path makes its system calls raw. An ordinary one wakes the Go
 // runtime's monitor thread, whose 20 µs naps cost an emulated guest more than
-// the request itself. None of these calls can block.
+// the request itself. None of these calls can block for long.
 
-func rawCall(trap uintptr, fd int, p unsafe.Pointer, size int) (int, error) {
+// rawCall returns an errno of 0 if it succeeds.
+func rawCall(trap uintptr, fd int, p unsafe.Pointer, size int) (int, unix.Errno) {
 	for {
 		n, _, errno := unix.RawSyscall(trap, uintptr(fd), uintptr(p), uintptr(size))
 		switch errno {
 		case 0:
-			return int(n), nil
+			return int(n), 0
 		case unix.EINTR:
 		default:
 			return 0, errno
@@ -27,87 +25,22 @@ func rawCall(trap uintptr, fd int, p unsafe.Pointer, size int) (int, error) {
 	}
 }
 
-func rawRead(fd int, p []byte) (int, error) {
+func rawRead(fd int, p []byte) (int, unix.Errno) {
 	return rawCall(unix.SYS_READ, fd, unsafe.Pointer(unsafe.SliceData(p)), len(p))
 }
 
-func rawWrite(fd int, p []byte) (int, error) {
+func rawWrite(fd int, p []byte) (int, unix.Errno) {
 	return rawCall(unix.SYS_WRITE, fd, unsafe.Pointer(unsafe.SliceData(p)), len(p))
 }
 
-// rawFile is a non-blocking descriptor that waits in the runtime's poller.
-type rawFile struct {
-	file *os.File
-	conn syscall.RawConn
+func rawClose(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }
+
+func rawSetOption[T any](fd, level, option int, value T) {
+	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), uintptr(level), uintptr(option), uintptr(unsafe.Pointer(&value)), unsafe.Sizeof(value), 0)
 }
 
-func newRawFile(fd int) (*rawFile, error) {
-	file := os.NewFile(uintptr(fd), "")
-	conn, err := file.SyscallConn()
-	return &rawFile{file, conn}, err
-}
-
-// read calls try until it gives anything but EAGAIN.
-func (f *rawFile) read(try func(fd int) (int, error)) (n int, err error) {
-	waitErr := f.conn.Read(func(fd uintptr) bool {
-		n, err = try(int(fd))
-		return !errors.Is(err, unix.EAGAIN)
-	})
-	if waitErr != nil {
-		return 0, waitErr
-	}
-	return n, err
-}
-
-func (f *rawFile) Read(p []byte) (int, error) {
-	n, err := f.read(func(fd int) (int, error) { return rawRead(fd, p) })
-	if n == 0 && err == nil {
-		return 0, io.EOF
-	}
-	return n, err
-}
-
-func (f *rawFile) Write(p []byte) (written int, err error) {
-	waitErr := f.conn.Write(func(fd uintptr) bool {
-		for err = nil; err == nil && written < len(p); {
-			var n int
-			n, err = rawWrite(int(fd), p[written:])
-			written += n
-		}
-		return !errors.Is(err, unix.EAGAIN)
-	})
-	if waitErr != nil {
-		return written, waitErr
-	}
-	return written, err
-}
-
-// port is the virtio serial port. It never ends: while no host is connected,
-// reads and writes wait for the next.
-type port struct {
-	*rawFile
-	vectors [32]unix.Iovec
-}
-
-func newPort(fd int) (*port, error) {
-	file, err := newRawFile(fd)
-	return &port{rawFile: file}, err
-}
-
-// Read asks for a page per vector, because the driver holds input in pages and
-// gives one page to each read.
-func (p *port) Read(b []byte) (int, error) {
-	const page = 4096
-	count := 0
-	for ; count < len(p.vectors) && count*page < len(b); count++ {
-		p.vectors[count].Base = &b[count*page]
-		p.vectors[count].SetLen(min(page, len(b)-count*page))
-	}
-	return p.read(func(fd int) (int, error) {
-		n, err := rawCall(unix.SYS_READV, fd, unsafe.Pointer(&p.vectors), count)
-		if n == 0 && err == nil {
-			return 0, unix.EAGAIN
-		}
-		return n, err
-	})
+// rawAwait waits for a descriptor to become writable, and all goroutines wait with it.
+func rawAwait(fd int, limit time.Duration) {
+	poll, left := unix.PollFd{Fd: int32(fd), Events: unix.POLLOUT}, unix.NsecToTimespec(int64(limit))
+	_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&poll)), 1, uintptr(unsafe.Pointer(&left)), 0, 0, 0)
 }

@@ -1,8 +1,6 @@
 package agent
 
 import (
-	"context"
-	"errors"
 	"io"
 	"time"
 
@@ -12,94 +10,175 @@ import (
 	"github.com/rouse-vm/rouse/guest/protocol"
 )
 
+// lingerTime is how long an app has to read what the host sent before it closed.
+const lingerTime = 30 * time.Second
+
 const (
-	// lingerTime is how long an app has to read what the host sent before it closed.
-	lingerTime = 30 * time.Second
-	// maxRetired is how many finished sockets are closed together.
-	maxRetired = 32
+	readEvents = unix.EPOLLIN | unix.EPOLLRDHUP | unix.EPOLLPRI
+	// After one of oddEvents, a short read no longer shows that there is nothing more.
+	oddEvents = unix.EPOLLRDHUP | unix.EPOLLPRI | unix.EPOLLHUP | unix.EPOLLERR
 )
 
-// relay answers Dial: it joins the stream to a local port until both are done.
-func (d *dialer) relay(ctx context.Context, request protocol.Dial, stream *channel.Stream) error {
-	socket, err := d.dial(ctx, request)
-	if err != nil {
-		return err
-	}
-	if err := protocol.Send(stream, protocol.None{}); err != nil {
-		_ = socket.file.Close()
-		return err
-	}
+// relay joins a stream to a connection with an app, until both are done. Its methods
+// are called under the loop's mu.
+type relay struct {
+	loop   *loop
+	stream *channel.Stream
+	socket int // -1 once it is closed
+	events uint32
+	linger *time.Timer
 
-	sent, over := make(chan bool, 1), make(chan struct{})
-	defer close(over)
-	go func() { sent <- sendToApp(socket, stream) }()
-	go func() {
-		select {
-		case <-stream.Done():
-			_ = socket.file.SetReadDeadline(time.Unix(1, 0))
-			_ = socket.file.SetWriteDeadline(time.Now().Add(lingerTime))
-		case <-over:
-		}
-	}()
+	noted         bool // it is in loop.changed
+	readable, odd bool
+	full          bool // the socket takes no more until its next event
+	// sent and received say that a direction has ended.
+	sent, received bool
+	// reset is the app's, if a write met it. A socket reports that only once.
+	reset unix.Errno
+}
 
-	readErr, writeErr := pump(stream, socket)
-	if readErr != nil && ctx.Err() == nil {
-		stream.Abort(protocol.EncodeError(readErr))
-	} else if writeErr == nil {
-		_ = stream.CloseWrite()
+// join takes over a connected socket and a stream. The caller holds mu.
+func (l *loop) join(socket int, stream *channel.Stream) error {
+	r := &relay{loop: l, stream: stream, socket: socket, events: readEvents}
+	if errno := l.watch(unix.EPOLL_CTL_ADD, socket, r.events); errno != 0 {
+		rawClose(socket)
+		return errno
 	}
-	if <-sent && readErr == nil && writeErr == nil {
-		d.retire(socket)
-	} else {
-		_ = socket.file.Close()
-	}
+	l.relays[int32(socket)] = r
+	stream.Watch(r.note)
+	// The first bytes may be what ends the handshake, and so cannot wait for the next one.
+	r.work(0)
 	return nil
 }
 
-// sendToApp copies the host's bytes, and reports whether it has passed on their end.
-func sendToApp(socket *rawFile, stream *channel.Stream) (ended bool) {
-	readErr, writeErr := pump(socket, stream)
-	_ = socket.conn.Control(func(fd uintptr) {
-		if readErr != nil {
-			// The app must not take a cut stream for a whole one.
-			resetOnClose(int(fd))
-		} else if writeErr == nil {
-			_, _, _ = unix.RawSyscall(unix.SYS_SHUTDOWN, fd, unix.SHUT_WR, 0)
-			ended = true
-		}
-	})
-	return ended
-}
-
-// retire closes a socket that has ended both ways, so that its app cannot tell when.
-// A close cannot be made raw, so they wake the runtime's monitor in batches.
-func (d *dialer) retire(socket *rawFile) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.retired = append(d.retired, socket); len(d.retired) == maxRetired {
-		for _, old := range d.retired {
-			_ = old.file.Close()
-		}
-		d.retired = nil
+func (r *relay) note() {
+	if !r.noted {
+		r.noted = true
+		r.loop.changed = append(r.loop.changed, r)
 	}
 }
 
-// pump copies to EOF. Its buffer grows only for a stream that fills it, so that
-// many idle connections stay cheap.
-func pump(dst io.Writer, src io.Reader) (readErr, writeErr error) {
-	buffer := make([]byte, 4<<10)
-	for {
-		n, err := src.Read(buffer)
-		if errors.Is(err, io.EOF) {
-			return nil, nil
-		} else if err != nil {
-			return err, nil
+// ready takes an event of the socket.
+func (r *relay) ready(events uint32) {
+	r.odd = r.odd || events&oddEvents != 0
+	r.readable = r.readable || events&(readEvents|oddEvents) != 0
+	r.full = r.full && events&(unix.EPOLLOUT|oddEvents) == 0
+	r.note()
+}
+
+// work moves what it can both ways, and about share bytes at most to the host.
+func (r *relay) work(share int) {
+	if r.noted = false; r.socket < 0 {
+		return
+	}
+	_, open := r.stream.Credit()
+	if !r.sent {
+		r.send()
+	}
+	if open && !r.received {
+		r.receive(share)
+	}
+	switch {
+	case r.socket < 0:
+	case r.sent && (r.received || !open):
+		r.close()
+	case !open && r.linger == nil:
+		r.linger = time.AfterFunc(lingerTime, func() {
+			r.loop.mu.Lock()
+			defer r.loop.mu.Unlock()
+			r.cut()
+		})
+	}
+}
+
+// send passes on the host's bytes, and their end.
+func (r *relay) send() {
+	data, end := r.stream.Peek()
+	if len(data) > 0 {
+		if r.full {
+			return
 		}
-		if _, err := dst.Write(buffer[:n]); err != nil {
-			return nil, err
+		n, errno := rawWrite(r.socket, data)
+		r.stream.Discard(n)
+		r.loop.crowd.served++
+		if errno != 0 && errno != unix.EAGAIN {
+			if r.sent = true; errno == unix.ECONNRESET {
+				r.reset = errno
+			}
+			return
 		}
-		if n == len(buffer) && n < 64<<10 {
-			buffer = make([]byte, 4*n)
+		if n < len(data) {
+			r.full = true
+			r.ask(unix.EPOLLOUT)
+			return
 		}
 	}
+	switch end { //nolint:errorlint // A stream's end is not wrapped.
+	case nil:
+	case io.EOF:
+		r.sent = true
+		_, _, _ = unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(r.socket), unix.SHUT_WR, 0)
+	default:
+		r.cut()
+	}
+}
+
+// receive passes on the app's bytes as far as the host has room, and their end.
+func (r *relay) receive(share int) {
+	for first := true; r.readable && r.socket >= 0; first = false {
+		credit, _ := r.stream.Credit()
+		if credit == 0 {
+			return
+		}
+		if share <= 0 {
+			r.ask(0)
+			return
+		}
+		buffer := r.loop.buffer[:min(credit, len(r.loop.buffer))]
+		n, errno := rawRead(r.socket, buffer)
+		if n == 0 && errno == 0 {
+			errno = r.reset
+		}
+		switch {
+		case errno == unix.EAGAIN:
+			r.readable = false
+		case errno != 0:
+			r.stream.Abort(protocol.EncodeError(errno))
+			r.close()
+		case n == 0:
+			r.received, r.readable = true, false
+			_ = r.stream.CloseWrite()
+		default:
+			// This waits only for the port, which the host always reads.
+			_, _ = r.stream.Write(buffer[:n])
+			r.readable, share = r.odd || n == len(buffer), share-n
+			if first {
+				r.loop.crowd.served++
+			}
+		}
+	}
+}
+
+// ask adds to the events that the socket is watched for, and has those that are due come again.
+func (r *relay) ask(events uint32) {
+	r.events |= events
+	_ = r.loop.watch(unix.EPOLL_CTL_MOD, r.socket, r.events)
+}
+
+// cut keeps the app from taking a part of a stream for the whole.
+func (r *relay) cut() {
+	if r.socket >= 0 {
+		resetOnClose(r.socket)
+		r.close()
+	}
+}
+
+func (r *relay) close() {
+	if r.linger != nil {
+		r.linger.Stop()
+	}
+	delete(r.loop.relays, int32(r.socket))
+	rawClose(r.socket)
+	r.socket = -1
+	_ = r.stream.Close()
 }

@@ -26,7 +26,11 @@ func serve(t *testing.T, handle func(*Stream)) net.Conn {
 	t.Helper()
 	hostEnd, guestEnd := net.Pipe()
 	var served sync.WaitGroup
-	served.Go(func() { _ = Serve(guestEnd, handle) })
+	served.Go(func() {
+		guest := NewGuest(guestEnd, func(s *Stream) { go handle(s) })
+		defer guest.Close()
+		_ = guest.Serve()
+	})
 	t.Cleanup(func() {
 		_ = hostEnd.Close()
 		served.Wait()

@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 )
 
@@ -22,6 +23,7 @@ type Host struct {
 	loops sync.WaitGroup
 
 	// Guarded by link.mu.
+	pace     pace
 	lastID   uint32
 	leaving  bool
 	detached bool
@@ -38,7 +40,7 @@ func Connect(pipe io.ReadWriteCloser, clean bool) *Host {
 		h.link.queue = make([]byte, maxFrame)
 	}
 	h.link.send(hello)
-	h.loops.Go(func() { h.link.writeLoop(pipe) })
+	h.loops.Go(func() { h.link.writeLoop(pipe, &h.pace) })
 	h.loops.Go(func() { h.link.end(h.readLoop(hello.appendTo(nil))) })
 	return h
 }
@@ -62,6 +64,7 @@ func (h *Host) readLoop(hello []byte) error {
 func (h *Host) handle(f frame) error {
 	h.link.mu.Lock()
 	defer h.link.mu.Unlock()
+	h.pace.heard()
 	if f.kind == kindBye && h.leaving {
 		h.detached = true
 		return ErrEnded
@@ -89,9 +92,15 @@ func skipPast(r *bufio.Reader, marker []byte) error {
 // greeting is too long for one frame.
 func (h *Host) Open(ctx context.Context, greeting []byte) (*Stream, error) {
 	first := min(len(greeting), maxPayload)
-	s, err := h.open(greeting[:first])
-	if err != nil || first == len(greeting) {
-		return s, err
+	s, err := h.Prepare(greeting[:first])
+	if err != nil {
+		return nil, err
+	}
+	h.link.mu.Lock()
+	s.sendData(nil)
+	h.link.mu.Unlock()
+	if first == len(greeting) {
+		return s, nil
 	}
 	defer context.AfterFunc(ctx, func() { s.Abort(nil) })()
 	// A refusal by the guest is better told by the first read.
@@ -99,7 +108,9 @@ func (h *Host) Open(ctx context.Context, greeting []byte) (*Stream, error) {
 	return s, nil
 }
 
-func (h *Host) open(first []byte) (*Stream, error) {
+// Prepare is Open for a greeting that fits a frame, and that leaves with the first Write.
+// Until then the guest knows nothing of the stream.
+func (h *Host) Prepare(greeting []byte) (*Stream, error) {
 	l := h.link
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -113,8 +124,8 @@ func (h *Host) open(first []byte) (*Stream, error) {
 		h.lastID++
 	}
 	s := l.newStream(h.lastID)
-	s.credit -= len(first)
-	l.send(frame{kindOpen, s.id, first})
+	s.credit -= len(greeting)
+	s.greeting, s.unopened = slices.Clip(greeting), true
 	return s, nil
 }
 

@@ -35,7 +35,7 @@ var (
 
 // link is what both ends share: the streams, and the queue to the pipe.
 type link struct {
-	wake chan struct{} // tells the writer that the queue has frames
+	wake chan struct{} // tells the writer that the queue has frames, or that err is set
 	done chan struct{} // closed with err set
 
 	// mu guards the rest, and the state of every stream.
@@ -51,16 +51,18 @@ func newLink() *link {
 	return &link{wake: make(chan struct{}, 1), done: make(chan struct{}), streams: map[uint32]*Stream{}}
 }
 
-// writeLoop is the pipe's only writer, so frames queued together leave together.
-func (l *link) writeLoop(w io.Writer) {
+// writeLoop is the pipe's only writer, so frames queued together leave together. pace may be nil.
+func (l *link) writeLoop(w io.Writer, pace *pace) {
 	var batch []byte
-	for {
-		select {
-		case <-l.wake:
-		case <-l.done:
+	for range l.wake {
+		l.mu.Lock()
+		if pace != nil {
+			pace.gather(l)
+		}
+		if l.err != nil {
+			l.mu.Unlock()
 			return
 		}
-		l.mu.Lock()
 		batch, l.queue = l.queue, batch[:0]
 		if l.room != nil {
 			close(l.room)
@@ -99,6 +101,7 @@ func (l *link) endLocked(err error) {
 		l.err = err
 		l.dropStreams()
 		close(l.done)
+		signal(l.wake)
 	}
 }
 

@@ -2,49 +2,71 @@ package channel
 
 import (
 	"bufio"
-	"errors"
 	"io"
 )
 
-// Serve is the guest's end of the channel, through all epochs. It runs handle
-// in a goroutine for each stream, and returns when the pipe fails.
-func Serve(pipe io.ReadWriter, handle func(*Stream)) error {
-	l := newLink()
-	go l.writeLoop(pipe)
-	r := bufio.NewReaderSize(pipe, 4*maxFrame)
+// Guest is the guest's end of the channel, through all epochs.
+type Guest struct {
+	link   *link
+	reader *bufio.Reader
+	opened func(*Stream)
+}
+
+// NewGuest returns an end that Serve must drive. Serve itself calls opened for each
+// new stream, before it looks at the next frame, so opened must not wait for the host.
+func NewGuest(pipe io.ReadWriter, opened func(*Stream)) *Guest {
+	g := &Guest{newLink(), bufio.NewReaderSize(pipe, 4*maxFrame), opened}
+	go g.link.writeLoop(pipe, nil)
+	return g
+}
+
+// Serve handles frames until reading the pipe fails. If that was only because it is
+// empty for now, Serve can be called again, and loses nothing.
+func (g *Guest) Serve() error {
 	for {
-		f, err := readFrame(r)
-		switch {
-		case errors.Is(err, errCorrupt):
+		f, err := readFrame(g.reader)
+		switch err { //nolint:errorlint // This is on the wake path, and readFrame wraps nothing.
+		case nil:
+			if s := g.link.serve(f); s != nil {
+				g.opened(s)
+			}
+		case errCorrupt, errCut:
 			// An epoch was cut here, and the next hello follows.
-		case err != nil:
-			l.end(err)
-			return err
 		default:
-			l.serve(f, handle)
+			return err
 		}
 	}
 }
 
-func (l *link) serve(f frame, handle func(*Stream)) {
+// Close fails all streams. It leaves the pipe open.
+func (g *Guest) Close() { g.link.end(ErrEnded) }
+
+// serve returns the stream that a frame opens, if it does.
+func (l *link) serve(f frame) (opened *Stream) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	s := l.streams[f.stream]
 	switch f.kind {
 	case kindHello:
 		l.queue = l.queue[:0]
 		fallthrough
 	case kindBye:
+		for _, s := range l.streams {
+			s.tell()
+		}
 		// The queue stays: it may still hold this epoch's hello.
 		l.dropStreams()
 		l.send(f)
 	case kindOpen:
-		if l.streams[f.stream] == nil {
-			s := l.newStream(f.stream)
-			_ = s.receive(f.payload)
-			go handle(s)
+		if s == nil {
+			opened = l.newStream(f.stream)
+			_ = opened.receive(f.payload)
 		}
 	default:
 		// The host is trusted, so a frame that makes no sense is from a newer one.
-		_ = l.deliver(f)
+		if l.deliver(f) == nil && s != nil {
+			s.tell()
+		}
 	}
+	return opened
 }

@@ -30,12 +30,15 @@ type Stream struct {
 
 	// Guarded by link.mu.
 	buffer                      bytes.Buffer
-	window                      int // the most that may be unacknowledged
-	consumed                    int // read, and not yet credited to the peer
-	credit                      int // what we may still send
+	window                      int  // the most that may be unacknowledged
+	consumed                    int  // read, and not yet credited to the peer
+	credit                      int  // what we may still send
+	unopened                    bool // the peer has yet to be sent greeting
+	greeting                    []byte
 	gotEOF, sentEOF             bool
 	err                         error // set when the stream leaves link.streams
 	readDeadline, writeDeadline time.Time
+	changed                     func() // set by Watch
 }
 
 // newStream adds a stream. The caller holds mu.
@@ -124,13 +127,26 @@ func (s *Stream) Write(p []byte) (int, error) {
 			}
 			s.wait(s.writable, l.room, s.writeDeadline)
 		default:
-			n := min(len(p)-written, s.credit, maxPayload)
-			s.credit -= n
-			l.send(frame{kindData, s.id, p[written : written+n]})
+			n := min(len(p)-written, s.credit, maxPayload-len(s.greeting))
+			s.sendData(p[written : written+n])
 			written += n
 		}
 	}
 	return written, nil
+}
+
+// sendData queues one frame. The caller holds mu.
+func (s *Stream) sendData(p []byte) {
+	s.credit -= len(p)
+	if s.err != nil {
+		return
+	}
+	if s.unopened {
+		s.link.send(frame{kindOpen, s.id, append(s.greeting, p...)})
+		s.greeting, s.unopened = nil, false
+	} else {
+		s.link.send(frame{kindData, s.id, p})
+	}
 }
 
 // wait releases link.mu until something may have changed.

@@ -20,6 +20,8 @@ const (
 	FaultNoSpace      Fault = 7
 	FaultNotListening Fault = 8
 	FaultLimit        Fault = 9
+	// FaultDeclined says that no app has seen any byte of a CallDialAhead.
+	FaultDeclined Fault = 10
 )
 
 // Error is the agent's reason for refusing or aborting a call. On the host its

@@ -18,14 +18,15 @@ type Call byte
 
 // The calls about the machine. Processes have 32 to 63, and files 64 to 95.
 const (
-	CallResume  Call = 1 // Resume -> Resumed
-	CallDial    Call = 2 // Dial -> nothing, then the connection's bytes
-	CallBoot    Call = 3 // nothing -> nothing
-	CallFreeze  Call = 4 // nothing -> nothing
-	CallSync    Call = 5 // nothing -> nothing
-	CallUnmount Call = 6 // nothing -> nothing
-	CallHangUp  Call = 7 // nothing -> nothing
-	CallChanges Call = 8 // nothing -> nothing, then an export for CallImport
+	CallResume    Call = 1 // Resume -> Resumed
+	CallDial      Call = 2 // Dial -> nothing, then the connection's bytes
+	CallBoot      Call = 3 // nothing -> nothing
+	CallFreeze    Call = 4 // nothing -> nothing
+	CallSync      Call = 5 // nothing -> nothing
+	CallUnmount   Call = 6 // nothing -> nothing
+	CallHangUp    Call = 7 // nothing -> nothing
+	CallChanges   Call = 8 // nothing -> nothing, then an export for CallImport
+	CallDialAhead Call = 9 // Dial, then the connection's bytes both ways with no reply; or FaultDeclined
 )
 
 // ModulesDir is where the initramfs holds the kernel modules that the agent loads.
@@ -36,3 +37,6 @@ const GVisorAgent = "/rouse-gvisor"
 
 // GVisorBarrier is a file at the top of a gVisor guest's disk. An fsync of it syncs the whole disk.
 const GVisorBarrier = "barrier"
+
+// EmulatedEnv is set for an agent whose CPU is emulated.
+const EmulatedEnv = "ROUSE_EMULATED"

@@ -2,6 +2,8 @@ package protocol
 
 import (
 	"context"
+	"encoding"
+	"encoding/binary"
 	"fmt"
 	"io"
 	"time"
@@ -13,6 +15,8 @@ import (
 // calls before Serve.
 type Server struct {
 	calls [256]func(context.Context, *channel.Stream) error
+	// atOnce has the calls that need no goroutine.
+	atOnce [256]func(message []byte, stream *channel.Stream) error
 }
 
 // Handle registers a call that has one reply. ctx ends when the host gives up.
@@ -40,23 +44,63 @@ func HandleStream[Req any](s *Server, call Call, handle func(context.Context, Re
 	}
 }
 
-// Serve answers calls until the pipe fails.
-func (s *Server) Serve(pipe io.ReadWriter) error {
-	return channel.Serve(pipe, func(stream *channel.Stream) {
-		if err := s.answer(stream); err != nil {
-			stream.Abort(EncodeError(err))
+// HandleAtOnce registers a call with a short binary request, which is handled before
+// anything that the host sent after it. The handler must not wait for the host. The
+// stream is aborted with its error, and is otherwise its own to end.
+func HandleAtOnce[Req any, P interface {
+	*Req
+	encoding.BinaryUnmarshaler
+}](s *Server, call Call, handle func(Req, *channel.Stream) error) {
+	s.atOnce[call] = func(message []byte, stream *channel.Stream) error {
+		if len(message) < 4 {
+			return errShort
 		}
-		_ = stream.Close()
-	})
+		size := int(binary.LittleEndian.Uint32(message))
+		if len(message) < 4+size {
+			return errShort
+		}
+		var request Req
+		if err := P(&request).UnmarshalBinary(message[4 : 4+size]); err != nil {
+			return err
+		}
+		stream.Discard(1 + 4 + size)
+		return handle(request, stream)
+	}
 }
 
-func (s *Server) answer(stream *channel.Stream) (err error) {
+// Serve answers calls until the pipe fails.
+func (s *Server) Serve(pipe io.ReadWriter) error {
+	guest := channel.NewGuest(pipe, s.Answer)
+	defer guest.Close()
+	return guest.Serve()
+}
+
+// Answer takes a new stream from a channel.Guest.
+func (s *Server) Answer(stream *channel.Stream) {
+	if first, _ := stream.Peek(); len(first) > 0 && s.atOnce[first[0]] != nil {
+		guard(stream, func() error { return s.atOnce[first[0]](first[1:], stream) })
+		return
+	}
+	go func() {
+		guard(stream, func() error { return s.answer(stream) })
+		_ = stream.Close()
+	}()
+}
+
+// guard aborts a stream if its handler fails.
+func guard(stream *channel.Stream, handle func() error) {
 	// The agent is PID 1: a panic in one call would end the whole sandbox.
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("the agent failed: %v", cause)
+			stream.Abort(EncodeError(fmt.Errorf("the agent failed: %v", cause)))
 		}
 	}()
+	if err := handle(); err != nil {
+		stream.Abort(EncodeError(err))
+	}
+}
+
+func (s *Server) answer(stream *channel.Stream) error {
 	var call [1]byte
 	if _, err := io.ReadFull(stream, call[:]); err != nil {
 		return err

@@ -5,8 +5,11 @@ import (
 	"runtime"
 	"strconv"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rouse-vm/rouse/guest/protocol"
 )
 
 // While the agent makes system calls, the Go runtime's monitor thread naps 20 µs at
@@ -15,6 +18,9 @@ import (
 const (
 	monitorSlack = 2 * time.Millisecond
 	defaultSlack = 50 * time.Microsecond
+	// emulatedSlack is the kernel's default, scaled to an emulated CPU. There a timer
+	// that fires alone takes longer than the 50 µs that it is meant to be exact to.
+	emulatedSlack = time.Millisecond
 )
 
 // calmMonitor gives monitorSlack to the first thread that the runtime started.
@@ -31,10 +37,16 @@ func calmMonitor() {
 }
 
 // withDefaultSlack keeps a child from inheriting monitorSlack, as the threads that
-// the monitor starts do.
+// the monitor starts do, or the scheduling policy that the agent has under load.
 func withDefaultSlack(fork func() (int, error)) (pid int, err error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	_, _, _ = unix.RawSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(defaultSlack), 0)
+	slack := defaultSlack
+	if os.Getenv(protocol.EmulatedEnv) != "" {
+		var priority int32
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_SETSCHEDULER, 0, unix.SCHED_NORMAL, uintptr(unsafe.Pointer(&priority)))
+		slack = emulatedSlack
+	}
+	_, _, _ = unix.RawSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(slack), 0)
 	return fork()
 }
