@@ -44,9 +44,11 @@ func command[Request any](i *fakeInstance, server *protocol.Server, number proto
 
 func (i *fakeInstance) agent() *protocol.Server {
 	server, m := new(protocol.Server), i.memory
-	call(i, server, protocol.CallResume, "Resume", func(request protocol.Resume) (protocol.Resumed, error) {
-		m.identity, m.frozen = request.Identity, false
-		return protocol.Resumed{Version: protocol.Version, Booted: m.booted}, nil
+	protocol.HandleAtOnce(server, protocol.CallResume, func(request protocol.Resume, stream *channel.Stream) error {
+		return i.step("Resume", func() error {
+			m.identity, m.frozen = request.Identity, false
+			return protocol.Send(stream, protocol.Resumed{Version: protocol.Version, Booted: m.booted})
+		})
 	})
 	command(i, server, protocol.CallBoot, "Boot", func(protocol.None) { m.booted = true })
 	command(i, server, protocol.CallFreeze, "Freeze", func(protocol.None) { m.frozen = true })

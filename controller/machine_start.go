@@ -10,6 +10,7 @@ import (
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller/spec"
 	"github.com/rouse-vm/rouse/guest"
+	"github.com/rouse-vm/rouse/guest/channel"
 )
 
 const (
@@ -50,11 +51,27 @@ func resume(ctx context.Context, g *guest.Client, rec *record) (booted bool, err
 // start runs a record's disk as far as its command and onBoot hook. From a memory
 // image that takes one call to the guest, and no write to the database.
 func (m *machines) start(ctx context.Context, sb *sandbox, rec *record) (Instance, Started, error) {
-	instance, started, err := m.power(ctx, rec)
+	instance, started, err := m.connect(ctx, sb, rec)
+	if err == nil {
+		err = m.ready(ctx, sb, instance, rec)
+	}
 	if err != nil {
 		return nil, started, err
 	}
-	m.network.Attach(ctx, sb.id, instance.NIC(), started.Depth == api.DepthWarm)
+	return instance, started, nil
+}
+
+// connect leaves a guest running, with its network, and its processes still frozen.
+func (m *machines) connect(ctx context.Context, sb *sandbox, rec *record) (Instance, Started, error) {
+	instance, started, err := m.power(ctx, rec)
+	if err == nil {
+		m.network.Attach(ctx, sb.id, instance.NIC(), started.Depth == api.DepthWarm)
+	}
+	return instance, started, err
+}
+
+// ready is the rest of start. If it fails, the instance is stopped.
+func (m *machines) ready(ctx context.Context, sb *sandbox, instance Instance, rec *record) error {
 	booted, err := resume(ctx, instance.Guest(), rec)
 	if err == nil && !booted {
 		sb.endProcesses()
@@ -63,9 +80,23 @@ func (m *machines) start(ctx context.Context, sb *sandbox, rec *record) (Instanc
 		}
 	}
 	if err != nil {
-		return nil, started, abandon(instance, err)
+		return abandon(instance, err)
 	}
-	return instance, started, nil
+	return nil
+}
+
+// resumeAheadLocked is ready for the run of a memory image, whose gate is about to open. It
+// does not wait: the agent keeps the order, so the requests reach it in the same breath.
+func (m *machines) resumeAheadLocked(sb *sandbox) {
+	r := sb.run
+	await := r.instance.Guest().BeginResume(sb.rec.identity())
+	m.operations.background(func(ctx context.Context) {
+		err := step(ctx, "resume the guest", func(ctx context.Context) error { _, err := await(ctx); return err })
+		// Whoever has ended the channel deals with that.
+		if err != nil && ctx.Err() == nil && !errors.Is(err, channel.ErrEnded) {
+			giveUp(sb, r, err)
+		}
+	})
 }
 
 func (m *machines) power(ctx context.Context, rec *record) (Instance, Started, error) {

@@ -51,7 +51,12 @@ func (c *Controller) wakeLocked(sb *sandbox, cause string) (operationID string, 
 func (c *Controller) wake(ctx context.Context, op *operation) error {
 	sb := op.sandbox
 	rec := sb.record()
-	instance, started, err := c.machines.start(ctx, sb, &rec)
+	instance, started, err := c.machines.connect(ctx, sb, &rec)
+	// Only a wake that a user asked for has someone to tell that it is done.
+	ahead := op.cause != "" && started.Depth != api.DepthCold && rec.Spec.Hooks.OnWake == nil
+	if err == nil && !ahead {
+		err = c.machines.ready(ctx, sb, instance, &rec)
+	}
 	if err != nil {
 		return c.failWake(op, err)
 	}
@@ -65,6 +70,9 @@ func (c *Controller) wake(ctx context.Context, op *operation) error {
 	sb.rec.LastWake, sb.rec.WakeID = started.Depth, op.id
 	sb.explainStartLocked(started)
 	c.machines.serveLocked(sb, instance)
+	if ahead {
+		c.machines.resumeAheadLocked(sb)
+	}
 	return op.settleLocked(running)
 }
 

@@ -117,7 +117,10 @@ func (h *Handler) serve(v *visit, r *http.Request) (err error) {
 // forward delivers a request once the app is ready. The lease lasts as long as the answer does.
 func (h *Handler) forward(w http.ResponseWriter, r *request, lease Lease, port *api.Port) error {
 	defer lease.Release()
-	ReportWake(w.Header(), lease)
+	if depth, _ := lease.Woke(); depth != "" {
+		ReportWake(w.Header(), lease)
+		h.pools.get(lease.Guest(), port.Port).noteWake()
+	}
 	if err := h.awaitReady(r, lease.Guest(), port); err != nil {
 		return err
 	}

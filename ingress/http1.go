@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"sync"
+
+	"github.com/rouse-vm/rouse/guest"
 )
 
 // What an app may send before its final status and header have ended.
@@ -28,10 +30,19 @@ var heads = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 // forwardHTTP1 makes one exchange with the app. Unless the request has a long body
 // it all happens on the caller's goroutine, which is what http.Transport cannot do.
 func forwardHTTP1(w http.ResponseWriter, r *request, pool *pool) error {
+	if c := pool.takeAtOnce(r); c != nil {
+		if err := exchangeHTTP1(w, r, pool, c); err == nil || !guest.Declined(err) || c.answered {
+			return err
+		}
+	}
 	c, err := pool.take(r.Context())
 	if err != nil {
 		return err
 	}
+	return exchangeHTTP1(w, r, pool, c)
+}
+
+func exchangeHTTP1(w http.ResponseWriter, r *request, pool *pool, c *conn) error {
 	reusable := false
 	defer func() { pool.release(c, reusable) }()
 	// When the caller hangs up, so do we, and the app can tell.

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/rouse-vm/rouse/guest"
 )
 
 // A request that meets the app's close on a kept connection fails, since it is
@@ -26,6 +28,8 @@ const (
 type peer struct {
 	// connect waits that long for it to listen.
 	connect func(ctx context.Context, wait time.Duration) (stream, error)
+	// connectAhead, if not nil, does not wait at all.
+	connectAhead func() (*guest.Stream, error)
 	// portWait and answerWait are how long it has to listen, and to begin an answer.
 	portWait, answerWait time.Duration
 	// node is set for a roused, which needs none of the wariness.
@@ -49,6 +53,7 @@ type pool struct {
 	// progress is when it last did accept one, or was given room to.
 	unanswered int
 	progress   time.Time
+	alive      time.Time // when the guest last woke, or answered on a new connection
 	sweeper    *time.Timer
 	sweepAt    time.Time // zero if no sweep is due
 }
@@ -98,7 +103,10 @@ func (p *pool) takeIdle() *conn {
 func (p *pool) addUnanswered(n int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	now := time.Now()
+	p.addUnansweredLocked(n, time.Now())
+}
+
+func (p *pool) addUnansweredLocked(n int, now time.Time) {
 	if p.unanswered == 0 {
 		p.progress = now
 	}
@@ -116,6 +124,7 @@ func (p *pool) answered(c *conn) {
 	c.answered = true
 	p.unanswered--
 	p.progress = time.Now()
+	p.alive = p.progress
 }
 
 // noAnswer records that a connection ended with no response. If it was a kept one,

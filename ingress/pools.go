@@ -45,7 +45,7 @@ func (ps *pools) get(client *guest.Client, port uint16) *pool {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	if ps.all[key] == nil {
-		ps.all[key] = newPool(peer{connect: key.connect, portWait: ps.portWait, answerWait: ps.answerWait})
+		ps.all[key] = newPool(peer{connect: key.connect, connectAhead: key.connectAhead, portWait: ps.portWait, answerWait: ps.answerWait})
 		go ps.dropWhenDone(key)
 	}
 	return ps.all[key]

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/rouse-vm/rouse/guest/protocol"
 )
 
 const (
@@ -90,6 +92,8 @@ func (h Hardware) KernelArgs(tscKHz int64) string {
 	if !h.KVM {
 		// An emulated CPU does not speculate, and its counter is the host's.
 		args = append(args, "mitigations=off", "tsc=reliable", fmt.Sprintf("tsc_early_khz=%d", tscKHz))
+		// Pressure statistics are a tenth of what it pays for a change of thread.
+		args = append(args, "psi=0", protocol.EmulatedEnv+"=1")
 	}
 	return strings.Join(args, " ")
 }
