@@ -28,17 +28,21 @@ type peerProxy func(ctx context.Context, address, socket string) (*testbed.Proxy
 // Both keep a connection to the origin for each of the client's, and log nothing.
 func caddyProxy(env ...string) peerProxy {
 	return func(ctx context.Context, address, socket string) (*testbed.Proxy, error) {
-		host, port, _ := strings.Cut(address, ":")
-		return testbed.StartCaddy(ctx, address, fmt.Sprintf(`:%s {
-			bind %s
-			reverse_proxy unix/%s {
-				transport http {
-					compression off
-					keepalive_idle_conns_per_host 256
-				}
-			}
-		}`, port, host, socket), env...)
+		return startCaddy(ctx, address, "unix/"+socket, env...)
 	}
+}
+
+func startCaddy(ctx context.Context, address, upstream string, env ...string) (*testbed.Proxy, error) {
+	host, port, _ := strings.Cut(address, ":")
+	return testbed.StartCaddy(ctx, address, fmt.Sprintf(`:%s {
+		bind %s
+		reverse_proxy %s {
+			transport http {
+				compression off
+				keepalive_idle_conns_per_host 256
+			}
+		}
+	}`, port, host, upstream), env...)
 }
 
 func nginxProxy(ctx context.Context, address, socket string) (*testbed.Proxy, error) {

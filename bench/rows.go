@@ -44,6 +44,8 @@ func rows() []row {
 		{"router", "Caddy's reverse_proxy", 7, router(caddyProxy())},
 		{"router-gogc", "Caddy's reverse_proxy, GOGC=400", 7, router(caddyProxy("GOGC=400"))},
 		{"router-nginx", "nginx", 7, router(nginxProxy)},
+		{"guest-http", caddyToGuest, 5, setUp(guestRequests)},
+		{"guest-http-bulk", caddyToGuest, 5, guestBulk(128 * api.MiB)},
 		{"exec", "ssh", 30, execute(byCLI)},
 		{"exec-rest", "ssh", 30, execute(byREST)},
 		{"copy-in-4KiB", "scp", 15, copyFile(4*api.KiB, true)},

@@ -10,6 +10,8 @@ import (
 	"os/exec"
 	"path/filepath"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
+
 	"github.com/rouse-vm/rouse/guest/protocol"
 	"github.com/rouse-vm/rouse/gvisor/keeper"
 	"github.com/rouse-vm/rouse/internal/assets"
@@ -19,13 +21,16 @@ import (
 
 // plainRunsc runs a plain guest with runsc's own commands, at their quickest: it has no
 // limits and no user namespace, its disk is a folder of the host, and it has no network
-// to set up unless its row needs one. Then that is the host's own, unfiltered.
+// to set up unless its row needs one. Then that is the host's own, unfiltered, or a veth.
 type plainRunsc struct{ *plainGuest }
 
 func newPlainRunsc(p *plainGuest) (plainRunsc, error) {
 	bundle := keeper.Bundle(p.path("root"), p.image.plainPath, p.path("files"))
 	// The folder keeps the options of its file system.
 	bundle.Mounts[1].Options = nil
+	if veth := p.workload.veth; veth != nil {
+		bundle.Linux = &specs.Linux{Namespaces: []specs.LinuxNamespace{{Type: specs.NetworkNamespace, Path: veth.Path()}}}
+	}
 	spec, err := json.Marshal(bundle)
 	if err != nil {
 		return plainRunsc{}, err
@@ -44,6 +49,8 @@ func (p plainRunsc) command(ctx context.Context, args ...string) *exec.Cmd {
 	network := "--network=none"
 	if p.netdev != "" {
 		network = "--network=host"
+	} else if p.workload.veth != nil {
+		network = "--network=sandbox"
 	}
 	cmd := exec.CommandContext(ctx, assets.Runsc(), "--root="+p.path("runsc"), network, "--ignore-cgroups", "--host-settings=ignore",
 		"--gofer-network-namespace=host", "--overlay2=none", "--file-access-mounts=exclusive", "--in-sandbox-cgroup=v2")

@@ -57,7 +57,7 @@ func throughTunnel(port uint16, use traffic) setUp {
 		// ssh gets the faster way to its server: the serial channel for bulk, and a NIC for small messages.
 		if port == webPort {
 			nic := testbed.FreeAddress()
-			w.netdev = fmt.Sprintf("%s,restrict=on,hostfwd=tcp:%s-10.0.0.2:%d", userNetworking, nic, sshPort)
+			w.netdev = forwarding(nic, sshPort)
 			if r.wanted == gvisor.Name {
 				// It listens in our own network namespace.
 				nic = fmt.Sprint(":", sshPort)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/internal/testbed/debian"
+	"github.com/rouse-vm/rouse/internal/testbed/netns"
 )
 
 // workload is a guest that both sides run.
@@ -18,6 +19,8 @@ type workload struct {
 	memory  api.Size
 	// netdev, if set, gives the plain guest a NIC with this other end.
 	netdev string
+	// veth, if set, gives a plain guest of gVisor its own network stack on that link.
+	veth *netns.Host
 }
 
 const nodePackages debian.Packages = "nodejs"
