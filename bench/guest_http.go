@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"runtime"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -28,6 +29,8 @@ type front struct {
 func (r *rig) startFronts(ctx context.Context) (ours, theirs front, err error) {
 	w, upstream := small, testbed.FreeAddress()
 	if r.wanted == gvisor.Name {
+		// The plain guest has no limit, and so may use every core.
+		w.cpus = runtime.NumCPU()
 		if w.veth, err = netns.NewHost(); err != nil {
 			return ours, theirs, err
 		}

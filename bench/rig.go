@@ -104,7 +104,7 @@ func (r *rig) launch(ctx context.Context) (id string, err error) {
 func (r *rig) request() api.CreateRequest {
 	w := r.workload
 	return api.CreateRequest{Settings: api.Settings{
-		Image: w.imageName(), Command: w.command, Memory: w.memory, Ports: []api.Port{{Port: w.port}},
+		Image: w.imageName(), Command: w.command, CPUs: w.cpus, Memory: w.memory, Ports: []api.Port{{Port: w.port}},
 	}}
 }
 

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"runtime"
 	"strings"
 	"time"
 
@@ -54,6 +55,10 @@ type traffic func(address string) error
 func throughTunnel(port uint16, use traffic) setUp {
 	return func(ctx context.Context, r *rig) (ours, baseline sample, err error) {
 		w, args := forwarded, []string{"-N", "-o", "LogLevel=error", "-c", fastestCipher}
+		if r.wanted == gvisor.Name {
+			// The plain guest has no limit, and so may use every core.
+			w.cpus = runtime.NumCPU()
+		}
 		// ssh gets the faster way to its server: the serial channel for bulk, and a NIC for small messages.
 		if port == webPort {
 			nic := testbed.FreeAddress()

@@ -17,6 +17,7 @@ type workload struct {
 	command []string
 	port    uint16
 	memory  api.Size
+	cpus    int // of our sandbox, if not the default
 	// netdev, if set, gives the plain guest a NIC with this other end.
 	netdev string
 	// veth, if set, gives a plain guest of gVisor its own network stack on that link.
