@@ -17,6 +17,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/certmagic"
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/rouse-vm/rouse/ingress"
@@ -37,6 +38,8 @@ type Host struct {
 	Router Router
 	// Watch is shown each server that has a rouse handler, before it starts.
 	Watch func(*caddyhttp.Server)
+	// Storage, if not nil, is its cluster's place for certificates.
+	Storage certmagic.Storage
 }
 
 // host is how modules, which Caddy makes from JSON, find it. Caddy is itself one to a process.
@@ -48,6 +51,14 @@ func Embed(h *Host) (undo func(), err error) {
 		return nil, errors.New("this process already runs Caddy")
 	}
 	return func() { host.CompareAndSwap(h, nil) }, nil
+}
+
+// HostStorage returns the Storage of the Host.
+func HostStorage() (certmagic.Storage, error) {
+	if h := host.Load(); h != nil && h.Storage != nil {
+		return h.Storage, nil
+	}
+	return nil, errors.New("this roused is in no cluster")
 }
 
 // App says where roused is. The Caddy inside roused ignores its settings, so one

@@ -37,7 +37,7 @@ func NewHop(dial func(context.Context) (*tls.Conn, error)) *Hop {
 		}
 		return s, nil
 	}
-	return &Hop{newPool(peer{connect: connect, node: true})}
+	return &Hop{newPool(peer{connect: connect, portWait: nodeWait, node: true})}
 }
 
 // Onward is a request on its way to a node.

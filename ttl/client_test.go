@@ -9,7 +9,7 @@ func TestABadURLIsRefusedWithoutItsPassword(t *testing.T) {
 	for _, address := range []string{
 		"127.0.0.1:6379", "http://:hunter2@127.0.0.1", "redis://:hunter2@127.0.0.1:port", "redis://:hunter2@127.0.0.1/x", "unix://",
 	} {
-		if _, err := Connect(address); err == nil || strings.Contains(err.Error(), "hunter2") {
+		if _, err := Connect(address, nil); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q gave %v", address, err)
 		}
 	}

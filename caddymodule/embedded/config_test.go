@@ -71,7 +71,7 @@ func TestEveryTCPAddressIsListed(t *testing.T) {
 func TestCaddysOwnDefaultsAreOff(t *testing.T) {
 	config, err := readCaddyfile(t, "{\n admin 127.0.0.1:1\n}\n*.a.test {\n rouse\n}")
 	check(t, err)
-	check(t, config.confine("/data/caddy"))
+	check(t, config.confine(Storage{Dir: "/data/caddy"}))
 	if admin := config.caddy.Admin; !admin.Disabled || *admin.Config.Persist || len(config.Warnings) != 1 {
 		t.Errorf("the admin API is %+v, with the warnings %q", admin, config.Warnings)
 	}

@@ -16,15 +16,17 @@ import (
 )
 
 // confine turns off what a Caddy of its own would do by default: it must keep to
-// dir, open no port that it was not given, and log no token.
-func (c *Config) confine(dir string) error {
+// its storage, open no port that it was not given, and log no token.
+func (c *Config) confine(storage Storage) error {
 	// A reload through the admin API would skip all this, so it cannot be turned on.
 	if c.caddy.Admin != nil && c.caddy.Admin.Listen != "" && !c.caddy.Admin.Disabled {
 		c.Warnings = append(c.Warnings, "the admin option is ignored: roused has no Caddy admin API")
 	}
 	c.caddy.Admin = &caddy.AdminConfig{Disabled: true, Config: &caddy.ConfigSettings{Persist: new(false)}}
-	if c.caddy.StorageRaw == nil {
-		c.caddy.StorageRaw = caddyconfig.JSONModuleObject(filestorage.FileStorage{Root: dir}, "module", "file_system", nil)
+	if c.caddy.StorageRaw == nil && storage.Shared != nil {
+		c.caddy.StorageRaw = caddyconfig.JSONModuleObject(sharedStorage{}, "module", "rouse_cluster", nil)
+	} else if c.caddy.StorageRaw == nil {
+		c.caddy.StorageRaw = caddyconfig.JSONModuleObject(filestorage.FileStorage{Root: storage.Dir}, "module", "file_system", nil)
 	}
 	c.confineLogs()
 	for _, server := range c.http.Servers {

@@ -18,7 +18,7 @@ import (
 
 // Front is the embedded Caddy.
 type Front struct {
-	dir     string
+	storage Storage
 	gateway *ingress.Gateway
 	log     *slog.Logger
 	undo    func()
@@ -29,11 +29,10 @@ type Front struct {
 	serving []*http.Server
 }
 
-// Start serves config, with gateway behind each rouse directive. Caddy keeps its
-// certificates in dir.
-func Start(config *Config, dir string, gateway *ingress.Gateway, log *slog.Logger) (f *Front, err error) {
-	f = &Front{dir: dir, gateway: gateway, log: log}
-	if f.undo, err = caddymodule.Embed(&caddymodule.Host{Router: local{gateway}, Watch: f.watch}); err != nil {
+// Start serves config, with gateway behind each rouse directive.
+func Start(config *Config, storage Storage, gateway *ingress.Gateway, log *slog.Logger) (f *Front, err error) {
+	f = &Front{storage: storage, gateway: gateway, log: log}
+	if f.undo, err = caddymodule.Embed(&caddymodule.Host{Router: local{gateway}, Watch: f.watch, Storage: storage.Shared}); err != nil {
 		return nil, err
 	}
 	if err := f.Load(config); err != nil {
@@ -45,7 +44,7 @@ func Start(config *Config, dir string, gateway *ingress.Gateway, log *slog.Logge
 // Load serves another configuration, or keeps the last if that fails. Requests and
 // streams in flight go on. Calls must not overlap.
 func (f *Front) Load(config *Config) error {
-	if err := config.confine(f.dir); err != nil {
+	if err := config.confine(f.storage); err != nil {
 		return err
 	}
 	for _, warning := range config.Warnings {

@@ -54,7 +54,7 @@ func start(t *testing.T, config *Config, router http.HandlerFunc) (front *Front,
 	for _, name := range []string{"HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME"} {
 		t.Setenv(name, home)
 	}
-	front, err := Start(config, dir, &ingress.Gateway{Router: router}, slog.New(slog.DiscardHandler))
+	front, err := Start(config, Storage{Dir: dir}, &ingress.Gateway{Router: router}, slog.New(slog.DiscardHandler))
 	check(t, err)
 	t.Cleanup(func() {
 		check(t, front.Stop())

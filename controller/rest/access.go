@@ -93,8 +93,11 @@ func visible(ctx context.Context, whole api.Sandbox) api.Sandbox {
 }
 
 // ownKey keeps one token's idempotency keys apart from all others'.
-func ownKey(ctx context.Context, key string) string {
-	if caller := callerOf(ctx); key != "" && !caller.IsAdmin() {
+func ownKey(ctx context.Context, key string) string { return KeyOf(callerOf(ctx).Token, key) }
+
+// KeyOf is a caller's idempotency key as the controller knows it.
+func KeyOf(caller api.Token, key string) string {
+	if key != "" && caller.Kind != api.TokenAdmin {
 		return caller.ID + "/" + key
 	}
 	return key

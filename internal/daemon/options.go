@@ -47,6 +47,8 @@ type Options struct {
 	Egress            EgressOptions
 	AnswerWait        api.Duration
 	Log               logging.Options
+	RedisCAFile       string
+	Cluster           ClusterOptions
 	SiteOptions
 
 	// Driver, which no flag sets, replaces the runtime. It lets a benchmark time the
@@ -69,6 +71,7 @@ func (o *Options) Register(flags *pflag.FlagSet) {
 	flags.StringVar(&o.PublicURL, "public-url", "", "the `URL` at which callers reach the domain, if not the listener's own")
 	flags.StringVar(&o.Caddyfile, "caddyfile", "", "serve the sites of this `FILE` instead of --listen")
 	flags.StringVar(&o.Redis, "redis", "", "use the Redis at this `URL` instead of a private one")
+	flags.StringVar(&o.RedisCAFile, "redis-ca-file", "", "trust the roots in this `FILE` when connecting to that Redis")
 	flags.StringVar(&o.Runtime, "runtime", auto, "what runs new sandboxes: `auto|microvm|gvisor`")
 	flags.StringVar(&o.Accelerator, "accelerator", auto, "what microVMs run on: `auto|kvm|emulated`")
 	flags.StringVar(&o.Kernel, "kernel", assets.Kernel(), "the guests' kernel, as a `PATH`")
@@ -82,6 +85,7 @@ func (o *Options) Register(flags *pflag.FlagSet) {
 	o.Egress.register(flags)
 	flags.Var(&o.AnswerWait, "answer-wait", "how long a request waits for its app to begin an answer")
 	o.registerSite(flags)
+	o.Cluster.register(flags)
 	o.Log.Register(flags)
 }
 
@@ -109,7 +113,10 @@ func (o *Options) check() error {
 	case o.AnswerWait <= 0:
 		return errors.New("--answer-wait: must be above zero")
 	}
-	if _, err := os.Stat(o.Kernel); err != nil && o.Runtime != gvisor.Name {
+	if err := o.checkCluster(); err != nil {
+		return err
+	}
+	if _, err := os.Stat(o.Kernel); err != nil && o.Cluster.runsSandboxes() && o.Runtime != gvisor.Name {
 		return fmt.Errorf("--kernel: %w; `make setup` provides the default one", err)
 	}
 	return o.Egress.check()

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -56,6 +57,9 @@ func readSite(o Options) (s site, err error) {
 			return s, fmt.Errorf("--api-host: %w", err)
 		}
 	}
+	if !o.Cluster.routes() {
+		return s, nil
+	}
 	return s, s.readFiles(o)
 }
 
@@ -76,9 +80,11 @@ func (s *site) readFiles(o Options) (err error) {
 // reserve makes sure that the site's ports are free, since Caddy would share one
 // with another server in silence. It settles what port 0 is to be.
 func (s *site) reserve(o Options) (err error) {
-	if o.Caddyfile != "" {
+	switch {
+	case !o.Cluster.routes():
+	case o.Caddyfile != "":
 		s.public, err = cmp.Or(s.public, s.caddy.Origin()), s.reserveBeyond(nil)
-	} else {
+	default:
 		err = s.reserveFlags(o)
 	}
 	if err == nil && s.apiHost != "" && s.public.Scheme != "https" {
@@ -141,11 +147,15 @@ func (s site) reread(o Options) (site, error) {
 }
 
 func listen(flag, address string) (net.Listener, error) {
+	return listenWith(net.ListenConfig{}, flag, address)
+}
+
+func listenWith(config net.ListenConfig, flag, address string) (net.Listener, error) {
 	_, port, err := net.SplitHostPort(address)
 	if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil {
 		return nil, fmt.Errorf("%s: must be HOST:PORT with a port up to 65535, such as 127.0.0.1:8080, not %q", flag, address)
 	}
-	listener, err := net.Listen("tcp", address)
+	listener, err := config.Listen(context.Background(), "tcp", address)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("%s: %s is already in use: stop what listens there, or choose another port", flag, address)
 	}

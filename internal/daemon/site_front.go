@@ -2,13 +2,13 @@ package daemon
 
 import (
 	"context"
-	"net/http"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"syscall"
 
 	"github.com/rouse-vm/rouse/caddymodule/embedded"
+	"github.com/rouse-vm/rouse/cluster/node"
 	"github.com/rouse-vm/rouse/ingress"
 )
 
@@ -19,12 +19,26 @@ type front struct {
 	reloadsDone chan struct{}
 }
 
-func (d *daemon) startFront(router, rest http.Handler, serves func(host string) bool) (*front, error) {
+// startFront returns nil for a node, which takes no callers. A nil front can be stopped and drained.
+func (d *daemon) startFront(ctx context.Context, doors node.Doors) (_ *front, err error) {
+	if !d.Cluster.routes() {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGUSR1) // there is nothing to reload
+		return nil, embedded.NotifyReady()
+	}
+	var caddy *embedded.Front
 	dir := d.dir.Join("caddy")
-	caddy, err := embedded.Start(d.site.caddy, dir, &ingress.Gateway{
-		Router: router, RouterServes: serves, API: rest, APIHost: d.site.apiHost,
-		Proxies: d.site.proxies, RelayToken: d.dir.RelayToken,
-	}, d.log)
+	start := func(storage embedded.Storage) (err error) {
+		caddy, err = embedded.Start(d.site.caddy, storage, &ingress.Gateway{
+			Router: doors.Ports, RouterServes: doors.Serves, API: doors.API, APIHost: d.site.apiHost,
+			Proxies: d.site.proxies, RelayToken: d.dir.RelayToken,
+		}, d.log)
+		return err
+	}
+	if d.member == nil {
+		err = start(embedded.Storage{Dir: dir})
+	} else {
+		err = d.member.startShared(ctx, d.site.caddy, dir, start)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +80,17 @@ func (d *daemon) reload(caddy *embedded.Front, serving site) site {
 
 // Stop closes the listeners. Requests in flight go on.
 func (f *front) Stop() error {
+	if f == nil {
+		return nil
+	}
 	f.endReloads()
 	<-f.reloadsDone
 	return f.Front.Stop()
+}
+
+// Drain waits, after Stop, until the requests in flight have ended or ctx has.
+func (f *front) Drain(ctx context.Context) {
+	if f != nil {
+		f.Front.Drain(ctx)
+	}
 }

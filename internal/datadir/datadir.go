@@ -78,6 +78,15 @@ func Open(path string) (*Dir, error) {
 	return d, nil
 }
 
+// SetToken replaces the admin token.
+func (d *Dir) SetToken(token string) error {
+	if token == d.Token {
+		return nil
+	}
+	d.Token = token
+	return durable.WriteFile(d.Join(TokenFile), []byte(token+"\n"), 0o600)
+}
+
 // Join returns the absolute path of a name in the folder.
 func (d *Dir) Join(name string) string { return filepath.Join(d.path, name) }
 
