@@ -17,8 +17,8 @@ import (
 
 const sshPort = 22
 
-// sshd is a guest that runs OpenSSH's server.
-var sshd = workload{debian: true, command: []string{"sh", "-c", "mkdir -p /run/sshd && exec /usr/sbin/sshd -D"}, port: sshPort, memory: 512 * api.MiB}
+// sshd is a guest that runs OpenSSH's server. PAM would only slow its logins.
+var sshd = workload{debian: true, command: []string{"sh", "-c", "mkdir -p /run/sshd && exec /usr/sbin/sshd -D -o UsePAM=no"}, port: sshPort, memory: 512 * api.MiB}
 
 // sshHost is how OpenSSH's clients know the plain guest.
 const sshHost = "plain"
@@ -62,8 +62,8 @@ func (p *plainGuest) admitSSH(ctx context.Context, r *rig) error {
 
 	// The default key exchange is several times slower in an emulated guest.
 	config := fmt.Sprintf("Host %s\nHostName 127.0.0.1\nPort %d\nUser root\nIdentityFile %q\nIdentitiesOnly yes\nBatchMode yes\n"+
-		"StrictHostKeyChecking accept-new\nUserKnownHostsFile %q\nKexAlgorithms curve25519-sha256\n",
-		sshHost, listener.Addr().(*net.TCPAddr).Port, key, p.path("known_hosts"))
+		"StrictHostKeyChecking accept-new\nUserKnownHostsFile %q\nKexAlgorithms curve25519-sha256\nCiphers %s\n",
+		sshHost, listener.Addr().(*net.TCPAddr).Port, key, p.path("known_hosts"), fastestCipher)
 	return os.WriteFile(p.path("ssh_config"), []byte(config), 0o600)
 }
 

@@ -11,22 +11,15 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"github.com/rouse-vm/rouse/api"
-	"github.com/rouse-vm/rouse/ignite/image"
-	"github.com/rouse-vm/rouse/ignite/kernel"
-	"github.com/rouse-vm/rouse/internal/assets"
-	"github.com/rouse-vm/rouse/internal/driver"
 	"github.com/rouse-vm/rouse/internal/testbed"
-	"github.com/rouse-vm/rouse/internal/tsc"
+	"github.com/rouse-vm/rouse/internal/testbed/plainvm"
 )
 
 // lab holds what plain guests are made of: Rouse's own kernel, agent and images.
 type lab struct {
-	dir                     string
-	kernel, initramfs, disk string
-	accelerator             string
-	tscKHz                  int64
-	store                   *image.Store
-	imported                map[string]labImage // by name
+	*plainvm.Kit
+	dir, accelerator string
+	imported         map[string]labImage // by name
 
 	// What rows leave for one another.
 	server *testbed.Server
@@ -41,31 +34,14 @@ type labImage struct {
 }
 
 func newLab(ctx context.Context) (_ *lab, err error) {
-	l := &lab{tscKHz: tsc.KHz(), imported: map[string]labImage{}}
+	l := &lab{imported: map[string]labImage{}}
 	if l.dir, err = os.MkdirTemp("", "rouse-bench-"); err != nil {
 		return nil, err
 	}
-	l.initramfs, l.disk = filepath.Join(l.dir, "initramfs"), filepath.Join(l.dir, "blank.raw")
-	l.store, err = image.NewStore(filepath.Join(l.dir, "images"), assets.BusyBox())
-	if err := errors.Join(err, l.packKernel(), driver.FormatDisk(ctx, l.disk)); err != nil {
+	if l.Kit, err = plainvm.NewKit(ctx, l.dir); err != nil {
 		return nil, errors.Join(err, l.close())
 	}
 	return l, nil
-}
-
-func (l *lab) packKernel() error {
-	k, kernelErr := kernel.Find(assets.Kernel())
-	path, err := testbed.Agent()
-	if err := errors.Join(kernelErr, err); err != nil {
-		return err
-	}
-	agent, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	l.kernel = k.Image
-	initramfs, err := k.Initramfs(agent)
-	return errors.Join(err, os.WriteFile(l.initramfs, initramfs, 0o600))
 }
 
 func (l *lab) image(ctx context.Context, w workload) (img labImage, err error) {
@@ -80,11 +56,11 @@ func (l *lab) image(ctx context.Context, w workload) (img labImage, err error) {
 		return img, err
 	}
 	defer file.Close()
-	if img.Image, err = l.store.Import(ctx, file); err != nil {
+	if img.Image, err = l.Images.Import(ctx, file); err != nil {
 		return img, err
 	}
-	if img.path, err = l.store.Path(img.Digest); err == nil {
-		img.plainPath, err = l.store.PlainPath(ctx, img.Digest)
+	if img.path, err = l.Images.Path(img.Digest); err == nil {
+		img.plainPath, err = l.Images.PlainPath(ctx, img.Digest)
 	}
 	l.imported[w.imageName()] = img
 	return img, err

@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"github.com/rouse-vm/rouse/api"
@@ -20,6 +19,7 @@ import (
 	"github.com/rouse-vm/rouse/guest/protocol"
 	"github.com/rouse-vm/rouse/gvisor"
 	"github.com/rouse-vm/rouse/ignite/vmm"
+	"github.com/rouse-vm/rouse/internal/durable"
 	"github.com/rouse-vm/rouse/internal/sparse"
 	"github.com/rouse-vm/rouse/internal/testbed"
 )
@@ -77,7 +77,7 @@ func (l *lab) newPlainGuest(ctx context.Context, w workload, runtime api.Runtime
 	p.monitor = &plainQEMU{plainGuest: p, hardware: vmm.Hardware{
 		Layout: vmm.Layout, KVM: runtime.Accelerator == "kvm", CPUs: 1, Memory: int64(w.memory),
 	}}
-	return p, sparse.Copy(ctx, l.disk, p.path("disk"))
+	return p, sparse.Copy(ctx, l.BlankDisk, p.path("disk"))
 }
 
 func (p *plainGuest) close() error {
@@ -87,12 +87,10 @@ func (p *plainGuest) close() error {
 
 func (p *plainGuest) path(name string) string { return filepath.Join(p.dir, name) }
 
-// run starts the process, which has pipe as its channel.
-func (p *plainGuest) run(pipe io.ReadWriteCloser) error {
-	p.process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	p.channel = channel.Connect(pipe, true)
+// connect takes over a process that has started, with pipe as its channel.
+func (p *plainGuest) connect(process *exec.Cmd, pipe io.ReadWriteCloser) {
+	p.process, p.channel = process, channel.Connect(pipe, true)
 	p.guest = guest.NewClient(p.channel)
-	return p.process.Start()
 }
 
 // boot starts the kernel, and then the command.
@@ -124,7 +122,12 @@ func (p *plainGuest) shelve(ctx context.Context) error {
 		return errors.New("the plain guest is not running")
 	}
 	defer p.kill()
-	return p.save(ctx)
+	return errors.Join(p.discardSaved(), p.save(ctx))
+}
+
+// discardSaved comes before a save, so that freeing the last one's blocks is not in its time.
+func (p *plainGuest) discardSaved() error {
+	return errors.Join(os.RemoveAll(p.path("saved")), durable.SyncDir(p.dir))
 }
 
 // save leaves a guest that is only fit to be killed.
@@ -135,7 +138,7 @@ func (p *plainGuest) save(ctx context.Context) error {
 }
 
 func (p *plainGuest) kill() {
-	if p.process == nil || p.process.Process == nil {
+	if p.process == nil {
 		return
 	}
 	_ = p.process.Process.Kill()
@@ -199,7 +202,7 @@ func step(ctx context.Context, do func(context.Context) error) func() error {
 // timeSave is a sample of a save, after the guest has served a path.
 func (p *plainGuest) timeSave(ctx context.Context, path string) sample {
 	return func() (time.Duration, error) {
-		if err := p.visit(ctx, path)(); err != nil {
+		if err := errors.Join(p.visit(ctx, path)(), p.discardSaved()); err != nil {
 			return 0, err
 		}
 		took, err := timed(step(ctx, p.save))

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"syscall"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
@@ -60,14 +61,15 @@ func (p plainRunsc) command(ctx context.Context, args ...string) *exec.Cmd {
 
 // start returns as soon as runsc does run. It stays in the foreground, so the guest ends with it.
 func (p plainRunsc) start(ctx context.Context, args ...string) error {
-	p.process = p.command(ctx, args...)
-	p.process.Stderr = os.Stderr
-	in, inErr := p.process.StdinPipe()
-	out, outErr := p.process.StdoutPipe()
-	if err := errors.Join(inErr, outErr); err != nil {
-		return err
+	cmd := p.command(ctx, args...)
+	cmd.Stderr, cmd.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	in, inErr := cmd.StdinPipe()
+	out, outErr := cmd.StdoutPipe()
+	err := errors.Join(inErr, outErr, cmd.Start())
+	if err == nil {
+		p.connect(cmd, stdio{out, in})
 	}
-	return p.run(stdio{out, in})
+	return err
 }
 
 type stdio struct {
@@ -85,9 +87,6 @@ func (p plainRunsc) restore(ctx context.Context) error {
 }
 
 func (p plainRunsc) write(ctx context.Context) error {
-	if err := os.RemoveAll(p.path("saved")); err != nil {
-		return err
-	}
 	if err := succeed(p.command(ctx, "checkpoint", "--leave-running", "--compression=none", "--image-path="+p.path("saved"))); err != nil {
 		return err
 	}

@@ -4,33 +4,25 @@ package nested
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/guest"
 	"github.com/rouse-vm/rouse/guest/channel"
 	"github.com/rouse-vm/rouse/guest/protocol"
-	"github.com/rouse-vm/rouse/ignite/image"
-	"github.com/rouse-vm/rouse/ignite/kernel"
 	"github.com/rouse-vm/rouse/ignite/vmm"
-	"github.com/rouse-vm/rouse/internal/assets"
-	"github.com/rouse-vm/rouse/internal/driver"
 	"github.com/rouse-vm/rouse/internal/splice"
 	"github.com/rouse-vm/rouse/internal/testbed"
 	"github.com/rouse-vm/rouse/internal/testbed/needs"
-	"github.com/rouse-vm/rouse/internal/tsc"
-	"github.com/rouse-vm/rouse/internal/unixsock"
+	"github.com/rouse-vm/rouse/internal/testbed/plainvm"
 )
 
 // setUp gives /dev/kvm a group, as udev would, and serves.
@@ -113,51 +105,27 @@ func (h *Host) forward(port uint16) string {
 
 func boot(tb testing.TB) (*guest.Client, error) {
 	tb.Helper()
-	dir := tb.TempDir()
-	k, files, err := prepare(tb.Context(), dir)
-	if err != nil {
-		return nil, err
-	}
-	socket := filepath.Join(dir, "channel")
-	listener, err := unixsock.ListenFile(socket)
-	if err != nil {
-		return nil, err
-	}
-	defer listener.Close()
-	hardware := vmm.Hardware{Layout: vmm.Layout, CPUs: 1, Memory: 2 << 30}
-	qemu := exec.CommandContext(context.WithoutCancel(tb.Context()), assets.QEMU, append(hardware.Args(files), "-cpu", "EPYC,+svm,+npt",
-		"-kernel", k.Image, "-initrd", filepath.Join(dir, "initramfs"), "-append", hardware.KernelArgs(tsc.KHz()))...)
-	qemu.ExtraFiles, qemu.SysProcAttr = []*os.File{listener}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := qemu.Start(); err != nil {
-		return nil, err
-	}
-	tb.Cleanup(func() { _, _ = qemu.Process.Kill(), qemu.Wait() })
-	pipe, err := unixsock.Dial(tb.Context(), socket)
-	if err != nil {
-		return nil, err
-	}
-	return guest.NewClient(channel.Connect(pipe, true)), nil
-}
-
-// prepare writes the host's disks and initramfs.
-func prepare(ctx context.Context, dir string) (k kernel.Kernel, files vmm.Files, err error) {
-	files = vmm.Files{Disk: filepath.Join(dir, "disk"), Channel: "wait=on,fd=3"}
+	ctx := tb.Context()
 	bin, binErr := testbed.Bin()
-	k, kernelErr := kernel.Find(assets.Kernel())
-	agent, agentErr := os.ReadFile(filepath.Join(bin, "rouse-guest"))
-	store, storeErr := image.NewStore(filepath.Join(dir, "images"), assets.BusyBox())
-	if err := errors.Join(binErr, kernelErr, agentErr, storeErr, driver.FormatDisk(ctx, files.Disk)); err != nil {
-		return k, files, err
+	kit, err := plainvm.NewKit(ctx, tb.TempDir())
+	if err := errors.Join(binErr, err); err != nil {
+		return nil, err
 	}
-	initramfs, initramfsErr := k.Initramfs(agent)
-	content, archiveErr := archive(bin, k)
-	if err := errors.Join(initramfsErr, archiveErr, os.WriteFile(filepath.Join(dir, "initramfs"), initramfs, 0o600)); err != nil {
-		return k, files, err
+	content, archiveErr := archive(bin, kit.Kernel)
+	imported, importErr := kit.Images.Import(ctx, bytes.NewReader(content))
+	image, err := kit.Images.Path(imported.Digest)
+	if err := cmp.Or(archiveErr, importErr, err); err != nil {
+		return nil, fmt.Errorf("build the host's image: %w", err)
 	}
-	imported, err := store.Import(ctx, bytes.NewReader(content))
+	hardware := vmm.Hardware{Layout: vmm.Layout, CPUs: 1, Memory: 2 << 30}
+	vm, err := plainvm.Start(context.WithoutCancel(ctx), hardware, vmm.Files{Image: image, Disk: kit.BlankDisk},
+		append(kit.BootArgs(hardware), "-cpu", "EPYC,+svm,+npt"))
 	if err != nil {
-		return k, files, fmt.Errorf("build the host's image: %w", err)
+		return nil, err
 	}
-	files.Image, err = store.Path(imported.Digest)
-	return k, files, err
+	tb.Cleanup(func() {
+		_, _ = vm.Process.Process.Kill(), vm.Process.Wait()
+		vm.Control.Close()
+	})
+	return guest.NewClient(channel.Connect(vm.Pipe, true)), nil
 }
