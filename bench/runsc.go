@@ -54,7 +54,8 @@ func (p plainRunsc) command(ctx context.Context, args ...string) *exec.Cmd {
 		network = "--network=sandbox"
 	}
 	cmd := exec.CommandContext(ctx, assets.Runsc(), "--root="+p.path("runsc"), network, "--ignore-cgroups", "--host-settings=ignore",
-		"--gofer-network-namespace=host", "--overlay2=none", "--file-access-mounts=exclusive", "--in-sandbox-cgroup=v2")
+		"--gofer-network-namespace=host", "--overlay2=none", "--file-access-mounts=exclusive", "--in-sandbox-cgroup=v2",
+		"--restore-spec-validation=ignore")
 	cmd.Args, cmd.Dir = append(append(cmd.Args, args...), filepath.Base(p.dir)), p.dir
 	return cmd
 }
@@ -83,7 +84,7 @@ func (s stdio) Close() error                { return errors.Join(s.in.Close(), s
 func (p plainRunsc) powerOn(ctx context.Context) error { return p.start(ctx, "run") }
 
 func (p plainRunsc) restore(ctx context.Context) error {
-	return p.start(ctx, "restore", "--image-path="+p.path("saved"))
+	return p.start(ctx, "restore", "--background", "--image-path="+p.path("saved"))
 }
 
 func (p plainRunsc) write(ctx context.Context) error {

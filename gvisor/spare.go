@@ -74,10 +74,10 @@ func (r *Runtime) spawn(ctx context.Context, shape controller.Machine, agent str
 	return nil, fmt.Errorf("start the sandbox's keeper: %w", err)
 }
 
-// assign returns once the keeper has mounted the sandbox's disk.
+// assign returns once the keeper takes orders.
 func (s *spare) assign(ctx context.Context, f driver.Folder, machine controller.Machine) (err error) {
 	defer s.leash.Close()
-	ctx, cancel := context.WithTimeout(ctx, writeTime)
+	ctx, cancel := context.WithTimeout(ctx, driver.StepTime)
 	defer cancel()
 	s.folder = f
 	text, _ := json.Marshal(s.live)

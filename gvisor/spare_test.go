@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -16,6 +17,7 @@ import (
 	"github.com/rouse-vm/rouse/gvisor/cgroup"
 	"github.com/rouse-vm/rouse/gvisor/keeper"
 	"github.com/rouse-vm/rouse/internal/driver"
+	"github.com/rouse-vm/rouse/internal/testbed"
 )
 
 // members returns the processes of a group whose command lines hold a word.
@@ -91,27 +93,46 @@ func TestASpareRefusesTheMemoryOfAnotherAgent(t *testing.T) {
 	b.Expect("cat /dev/shm/file", "memory")
 }
 
+func hasOpen(pid int, name string) bool {
+	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+	return slices.ContainsFunc(links, func(link string) bool {
+		path, _ := os.Readlink(link)
+		return filepath.Base(path) == name
+	})
+}
+
+func TestADiskThatCannotBeMountedCostsNoMemoryImage(t *testing.T) {
+	b, _ := parkedAndSpare(t)
+	disk := b.Folder().Disk()
+	must(t, errors.Join(os.Rename(disk, disk+".whole"), os.WriteFile(disk, make([]byte, 1<<20), 0o600)))
+	if _, _, err := b.Driver.Start(b.Context(), b.Machine); err == nil || !strings.Contains(err.Error(), "the disk") {
+		t.Errorf("got %v", err)
+	}
+	must(t, os.Rename(disk+".whole", disk))
+	b.Start(api.DepthMemory)
+	b.Expect("cat /file /dev/shm/file", "disk\nmemory")
+}
+
 func TestAnImageWhoseGuestMayHaveRunIsNeverLoadedAgain(t *testing.T) {
 	b, s := parkedAndSpare(t)
 	image, err := inspect(b.Folder(), s.Origin)
 	must(t, err)
-	// The sentry gets its state through a pipe, which shows when it has been asked to restore.
-	state := b.Folder().Path(keeper.StateFile)
-	must(t, errors.Join(os.Rename(state, state+".whole"), syscall.Mkfifo(state, 0o600)))
+	// Without its disk the restore waits, in a sentry that has the state open.
+	disk, err := os.Open(b.Folder().Disk())
+	must(t, errors.Join(err, syscall.Flock(int(disk.Fd()), syscall.LOCK_EX)))
 	sentries := members(t, s.Cgroup.Guest(), "runsc-sandbox")
 	go func() {
-		if pipe, err := os.OpenFile(state, os.O_WRONLY, 0); err == nil {
-			defer pipe.Close()
-			for _, pid := range sentries {
-				_ = syscall.Kill(pid, syscall.SIGKILL)
-			}
-		}
+		defer disk.Close()
+		_ = testbed.Poll(b.Context(), func() (bool, error) {
+			at := slices.IndexFunc(sentries, func(pid int) bool { return hasOpen(pid, keeper.StateFile) })
+			return at >= 0 && syscall.Kill(sentries[at], syscall.SIGKILL) == nil, nil
+		})
 	}()
 	if _, err := s.restore(b.Context(), b.Folder(), b.Machine, image); !errors.Is(err, driver.ErrUnusable) {
 		t.Errorf("got %v", err)
 	}
 	// The driver marks the image parked after any failure.
-	must(t, errors.Join(os.Rename(state+".whole", state), os.WriteFile(b.Folder().Path("mark"), []byte("P"), 0o600)))
+	must(t, os.WriteFile(b.Folder().Path("mark"), []byte("P"), 0o600))
 	if reason := b.Start(api.DepthCold).ColdReason; !strings.Contains(reason, keeper.MayHaveRun) {
 		t.Errorf("the reason is %q", reason)
 	}

@@ -58,7 +58,7 @@ func (s *spare) Boot(ctx context.Context, f driver.Folder, machine controller.Ma
 		err = s.spendAndAssign(ctx, f, machine)
 	}
 	if err == nil {
-		err = s.order(ctx, keeper.Boot, driver.StepTime)
+		err = s.order(ctx, keeper.Boot, writeTime)
 	}
 	if err != nil {
 		s.Close()
@@ -103,7 +103,7 @@ func (s *spare) restore(ctx context.Context, f driver.Folder, machine controller
 		return driver.Paused{}, err
 	}
 	// Once it may have run, a guest is seen through even for a caller that has given up.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), driver.StepTime)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTime)
 	defer cancel()
 	err := keeper.Restore.Send(ctx, f.Path(keeper.ControlSocket))
 	if err == nil {

@@ -17,7 +17,7 @@ import (
 	"github.com/rouse-vm/rouse/internal/driver/process"
 )
 
-// writeTime bounds the writing of all of a guest's memory or disk, at a slow disk's pace.
+// writeTime bounds the writing or checking of all of a guest's memory or disk, at a slow disk's pace.
 const writeTime = 15 * time.Minute
 
 // vm implements driver.VM. Its process is the keeper, which takes all the others with it.

@@ -29,6 +29,8 @@ var flags = []string{
 	"--in-sandbox-cgroup=v2", "--allow-suid", "--signal-unkillable-policy=linux",
 	// A restored guest loses its connections.
 	"--allow-live-tcp-migration=false",
+	// The driver has compared all that a memory image depends on.
+	"--restore-spec-validation=ignore",
 }
 
 // capabilities hold within the sentry, and mean nothing on the host.

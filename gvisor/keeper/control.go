@@ -77,11 +77,11 @@ func (k *keeper) serve(control *net.UnixListener) error {
 
 func (k *keeper) obey(conn *net.UnixConn, order Order) {
 	switch {
-	case !k.started && (order == Boot || order == Restore):
+	case !k.tried && (order == Boot || order == Restore):
 		k.starting.Lock()
 		defer k.starting.Unlock()
-		err := k.start(order == Restore)
-		k.started = err == nil
+		err := k.startWithDisk(order == Restore)
+		k.tried, k.started = true, err == nil
 		_ = answer(conn, err)
 	case !k.started:
 		_ = answer(conn, errors.New("the sandbox has not started"))

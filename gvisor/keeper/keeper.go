@@ -78,10 +78,13 @@ type keeper struct {
 	link    *os.File // the sentry's end of the NIC, until it has that
 	sentry  *sentry
 
+	mounted chan error
+
 	// starting is held until a start has been answered, since the answer says whether the guest ran.
 	starting sync.Mutex
 
 	// The rest belongs to the loop that takes commands.
+	tried   bool // to start
 	started bool
 	paused  bool
 	hungUp  bool
@@ -102,7 +105,7 @@ func Main() error {
 	case stage == stageLauncher && spec.User != nil:
 		return launch(*spec.User)
 	case stage == stageKeeper && os.Getpid() == 1:
-		return (&keeper{Spec: spec}).keep()
+		return (&keeper{Spec: spec, mounted: make(chan error, 1)}).keep()
 	}
 	return errors.New("the keeper is PID 1 of a namespace, and roused starts it")
 }

@@ -28,7 +28,8 @@ const (
 // sentry is gVisor's kernel. Once it is made it is spoken to directly, since each run of
 // runsc would add more to a park or a wake than all the rest of it takes.
 type sentry struct {
-	conn *net.UnixConn
+	conn  *net.UnixConn
+	gofer int
 	// channel is the host's ends, and stdio the guest's. We hold both for good, so that neither ever ends.
 	channel, stdio []*os.File
 	ended          chan unix.WaitStatus
@@ -71,7 +72,8 @@ func (k *keeper) createSentry() (*sentry, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %s", err, s.words())
 	}
-	return s, nil
+	s.gofer, err = findGofer()
+	return s, err
 }
 
 func (s *sentry) dial() error {

@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"syscall"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/rouse-vm/rouse/internal/unixsock"
@@ -85,7 +84,7 @@ func (l Leash) Assign(ctx context.Context, dir string, assignment Assignment) (C
 // Close may be repeated.
 func (l Leash) Close() { _ = l.conn.Close() }
 
-// takeAssignment does all that comes before the guest runs, and returns the control socket.
+// takeAssignment starts all that comes before the guest runs, and returns the control socket.
 func (k *keeper) takeAssignment(leash *net.UnixConn) (control *net.UnixListener, err error) {
 	text, files, err := hear(leash)
 	if err != nil || len(files) != 1 || json.Unmarshal(text, &k.Assignment) != nil {
@@ -100,15 +99,12 @@ func (k *keeper) takeAssignment(leash *net.UnixConn) (control *net.UnixListener,
 	if err := unix.FcntlFlock(uintptr(lock), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
 		return nil, fmt.Errorf("another keeper runs this sandbox: %w", err)
 	}
-	var steps errgroup.Group
-	steps.Go(k.mountDisk)
-	steps.Go(func() (err error) {
-		_ = os.Remove(k.path(KilledFile))
-		control, err = k.listen(ControlSocket)
-		return errors.Join(err, k.connect())
-	})
-	err = steps.Wait()
-	return control, err
+	if err := k.mountBehindGate(); err != nil {
+		return nil, err
+	}
+	_ = os.Remove(k.path(KilledFile))
+	control, err = k.listen(ControlSocket)
+	return control, errors.Join(err, k.connect())
 }
 
 func (k *keeper) listen(name string) (*net.UnixListener, error) {
