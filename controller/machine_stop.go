@@ -29,6 +29,12 @@ func (m *machines) pullLogs(ctx context.Context, sb *sandbox, g *guest.Client) {
 // save parks a run with its memory. If it fails, the run goes on or is lost.
 func (m *machines) save(ctx context.Context, sb *sandbox, r *run) error {
 	g := r.instance.Guest()
+	sb.mu.Lock()
+	if r.inFlight == 0 {
+		// Apps see the router's kept connections close now, and not in the time of the next wake.
+		g.Cut()
+	}
+	sb.mu.Unlock()
 	heard, done := whileAnswering(ctx, g)
 	// A guest cannot stay awake by refusing. What it has not synced is in the memory image.
 	if err := step(heard, "freeze and sync", g.Freeze); err != nil {

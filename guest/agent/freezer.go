@@ -5,12 +5,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/rouse-vm/rouse/guest/agent/process"
 )
+
+// finishPauses bounds letFinish, in milliseconds.
+const finishPauses = 3
 
 // freezer stops and continues the cgroup that holds all of the user's processes.
 type freezer struct {
@@ -29,6 +34,7 @@ func openFreezer(processes *process.Manager) (*freezer, error) {
 
 // freeze returns once every process has stopped.
 func (f *freezer) freeze(ctx context.Context) error {
+	letFinish()
 	if err := f.set(true, "1"); err != nil {
 		return fmt.Errorf("freeze: %w", err)
 	}
@@ -46,6 +52,24 @@ func (f *freezer) freeze(ctx context.Context) error {
 		time.Sleep(pause)
 	}
 	return ctx.Err()
+}
+
+// letFinish gives programs that are ready to run a moment to do so. What they leave
+// undone, such as a connection that has just closed, would delay the next wake.
+func letFinish() {
+	for range finishPauses {
+		// The fourth field is the number of threads that can run, and then of all.
+		load, _ := os.ReadFile("/proc/loadavg")
+		var running int
+		if fields := bytes.Fields(load); len(fields) > 3 {
+			count, _, _ := bytes.Cut(fields[3], []byte("/"))
+			running, _ = strconv.Atoi(string(count))
+		}
+		if running <= 1 {
+			return
+		}
+		time.Sleep(time.Millisecond)
+	}
 }
 
 func (f *freezer) thaw() error {

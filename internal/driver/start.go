@@ -41,8 +41,8 @@ func (d *Driver) Start(ctx context.Context, machine controller.Machine) (control
 
 // prepare takes the quickest way to a paused guest.
 func (d *Driver) prepare(ctx context.Context, machine controller.Machine) (p paused, started controller.Started, err error) {
-	if p, ok := d.warm.take(ctx, machine.Key); ok {
-		return p, controller.Started{Depth: api.DepthWarm}, nil
+	if p, ok, err := d.warm.take(ctx, machine.Key); ok || err != nil {
+		return p, controller.Started{Depth: api.DepthWarm}, err
 	}
 	started.Depth = api.DepthCold
 	if p.state, err = d.find(machine.Key); err != nil {

@@ -57,20 +57,24 @@ func (c *warmCache) put(p paused) {
 	c.shrink(limit)
 }
 
-// take returns a sandbox's paused VM, if it has one that answers.
-func (c *warmCache) take(ctx context.Context, key controller.Key) (paused, bool) {
+// take returns a sandbox's paused VM, if it has one that answers. It spends the memory
+// image meanwhile.
+func (c *warmCache) take(ctx context.Context, key controller.Key) (paused, bool, error) {
 	p, ok := c.remove(key)
 	if !ok {
-		return p, false
+		return p, false, nil
 	}
-	// Finding it dead only after the image is marked spent would lose the memory.
 	ctx, cancel := context.WithTimeout(ctx, pingTime)
 	defer cancel()
-	if p.VM.Ping(ctx) != nil {
-		p.close()
-		return paused{}, false
+	answered := make(chan bool, 1)
+	go func() { answered <- p.VM.Ping(ctx) == nil }()
+	p.Spent = p.Spend() == nil
+	if <-answered {
+		return p, true, nil
 	}
-	return p, true
+	// No vCPU has run, so the image is whole.
+	p.close()
+	return paused{}, false, p.setMark(markParked)
 }
 
 // evict returns once a sandbox has no paused VM.
