@@ -64,10 +64,11 @@ func (c *Controller) exportFiles(ctx context.Context, disk Key, copied func(), r
 		return err
 	}
 	defer c.ledger.Release(string(reader.Disk))
-	if err := c.driver.Copy(ctx, disk, reader.Disk, false); err != nil {
+	err := c.withinBounds(ctx, func(ctx context.Context) error { return c.driver.Copy(ctx, disk, reader.Disk, false) })
+	if err != nil {
 		return fmt.Errorf("copy the disk: %w", err)
 	}
 	copied()
-	err := c.machines.withDisk(ctx, &reader, func(g *guest.Client) error { return g.ExportChanges(ctx, w) })
+	err = c.machines.withDisk(ctx, &reader, func(g *guest.Client) error { return g.ExportChanges(ctx, w) })
 	return errors.Join(err, c.driver.Remove(reader.Disk))
 }

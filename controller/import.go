@@ -33,7 +33,12 @@ func (c *Controller) ImportSnapshot(ctx context.Context, request api.ImportReque
 	if err != nil {
 		return api.Operation{}, err
 	}
-	op, err := c.receive(ctx, archive, request)
+	var op api.Operation
+	err = c.space.Spend(ctx, func(ctx context.Context) (err error) {
+		defer context.AfterFunc(ctx, archive.Stop)()
+		op, err = c.receive(ctx, archive, request)
+		return err
+	})
 	if err != nil {
 		c.sweepImagesOrWarn(context.WithoutCancel(ctx))
 		return op, problemOf(err, api.CodeInternal)
@@ -88,7 +93,8 @@ func (c *Controller) receive(ctx context.Context, archive *snapfile.Reader, requ
 		}
 		handedOver = true
 		c.operations.run(op, func(ctx context.Context, op *operation) error {
-			return c.startCopy(ctx, op, errors.Join(c.fillDisk(ctx, op.sandbox.record(), files), files.Close()), false)
+			err := c.withinBounds(ctx, func(ctx context.Context) error { return c.fillDisk(ctx, op.sandbox.record(), files) })
+			return c.startCopy(ctx, op, errors.Join(err, files.Close()), false)
 		})
 		return op.id, nil
 	})

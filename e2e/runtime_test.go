@@ -87,7 +87,7 @@ func TestGVisorRefusesAUserWhoIsNotSetUpAndNamesWhatItNeeds(t *testing.T) {
 	options := asOrdinaryUser(t)
 	options.Args = []string{"--runtime", "gvisor"}
 	_, err := testbed.Start(t.Context(), options)
-	for _, want := range []string{"gvisor cannot run here: it needs", "subordinate IDs", "cgroup", "scripts/setup-gvisor.sh 54321"} {
+	for _, want := range []string{"gvisor cannot run here: it needs", "subordinate IDs", "cgroup", "rouse setup --gvisor-user 54321"} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q in it", err, want)
 		}

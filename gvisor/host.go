@@ -40,7 +40,7 @@ func Check(ctx context.Context) error {
 func findHost(ctx context.Context, runsc string) (n host, err error) {
 	var missing []string
 	if n.runsc, n.release, err = findRunsc(ctx, runsc); err != nil {
-		missing = append(missing, fmt.Sprintf("runsc release-%s or later, which `make gvisor` builds (%v)", oldestRelease, err))
+		missing = append(missing, fmt.Sprintf("runsc release-%s or later, which `rouse setup --gvisor` builds (%v)", oldestRelease, err))
 	}
 	devices := []string{keeper.FUSE, keeper.LoopControl}
 	var rights []string
@@ -61,7 +61,7 @@ func findHost(ctx context.Context, runsc string) (n host, err error) {
 	}
 	advice := ""
 	if n.user != nil && len(rights) > 0 {
-		advice = fmt.Sprintf(". Root sets a user up with `scripts/setup-gvisor.sh %d`", os.Geteuid())
+		advice = fmt.Sprintf(". Root sets a user up with `rouse setup --gvisor-user %d`", os.Geteuid())
 	}
 	return n, fmt.Errorf("it needs %s%s", strings.Join(missing, "; and "), advice)
 }

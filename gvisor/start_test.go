@@ -69,7 +69,7 @@ func TestARunscThatIsTooOldOrNoneIsRefusedWithTheWayToGetOne(t *testing.T) {
 			must(t, os.WriteFile(path, []byte("#!/bin/sh\necho '"+version+"'\n"), 0o700))
 		}
 		_, err := New(Config{Runsc: path}).Open(t.Context())
-		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "make gvisor") {
+		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "rouse setup --gvisor") {
 			t.Errorf("%q gave %v", version, err)
 		}
 	}

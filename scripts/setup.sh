@@ -5,6 +5,7 @@
 # `setup.sh --packages ...` installs only those.
 # `setup.sh --nginx` unpacks nginx into the cache: installed, it would serve port 80.
 # `setup.sh --nginx-stream` unpacks another, with the stream module.
+# `setup.sh --promtool` unpacks Prometheus, which would also start if it were installed.
 set -euo pipefail
 
 cache=${ROUSE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rouse}
@@ -46,10 +47,18 @@ begin_downloads() {
 
 fetch_guest_files() {
 	[ ! -d "$cache/kernel" ] || [ ! -f "$cache/busybox" ] || return 0
+	if ! command -v apt-get >/dev/null; then
+		echo "setup: this is not Debian; unpack its linux-image-*-cloud-amd64 package as $cache/kernel, and copy a static BusyBox to $cache/busybox" >&2
+		exit 1
+	fi
 	begin_downloads
 	if [ ! -d "$cache/kernel" ]; then
 		local kernel
-		kernel=$(LC_ALL=C apt-cache "${apt[@]}" depends linux-image-cloud-amd64 | awk '/Depends: linux-image/ {print $2}')
+		kernel=$(LC_ALL=C apt-cache "${apt[@]}" depends linux-image-cloud-amd64 | awk '/Depends: linux-image/ {print $2}') || true
+		if [ -z "$kernel" ]; then
+			echo "setup: apt's sources have no linux-image-cloud-amd64; unpack Debian's as $cache/kernel" >&2
+			exit 1
+		fi
 		echo "setup: unpacking $kernel into $cache. It is for the guests, and is not installed."
 		apt-get "${apt[@]}" -qq download "$kernel"
 		dpkg-deb -x linux-image-*.deb kernel
@@ -82,6 +91,10 @@ case ${1:-} in
 	;;
 --nginx)
 	command -v nginx >/dev/null || unpack nginx nginx
+	exit
+	;;
+--promtool)
+	command -v promtool >/dev/null || unpack prometheus prometheus
 	exit
 	;;
 --nginx-stream)

@@ -68,10 +68,8 @@ func (s *server) begin(w http.ResponseWriter, r *http.Request, caller *grant.Gra
 	x.entry.From, _, _ = net.SplitHostPort(r.RemoteAddr)
 	w.Header().Set(api.RequestIDHeader, x.entry.RequestID)
 
-	if ref, ok := strings.CutPrefix(r.URL.Path, "/v1/sandboxes/"); ok && s.controller != nil {
-		ref, _, _ = strings.Cut(ref, "/")
-		route, _ := s.controller.Route(ref)
-		x.entry.SandboxID = route.ID
+	if s.controller != nil {
+		x.entry.SandboxID = s.sandboxIn(r)
 	}
 	if caller == nil {
 		return x
@@ -84,6 +82,20 @@ func (s *server) begin(w http.ResponseWriter, r *http.Request, caller *grant.Gra
 		s.controller.Trail().Record(&x.entry)
 	}
 	return x
+}
+
+// sandboxIn returns the ID of the sandbox that a request's path is about, if there is one.
+func (s *server) sandboxIn(r *http.Request) string {
+	kind, rest, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/v1/"), "/")
+	switch ref, _, _ := strings.Cut(rest, "/"); kind {
+	case "sandboxes":
+		route, _ := s.controller.Route(ref)
+		return route.ID
+	case "snapshots":
+		snapshot, _ := s.controller.GetSnapshot(r.Context(), ref)
+		return snapshot.SandboxID
+	}
+	return ""
 }
 
 // requestID keeps one that a router in front has given.

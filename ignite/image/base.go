@@ -53,7 +53,7 @@ func (s *Store) buildBase(ctx context.Context) (api.Image, error) {
 func baseLayer(ctx context.Context, busybox string) ([]byte, error) {
 	program, err := os.ReadFile(busybox)
 	if err != nil {
-		return nil, fmt.Errorf("%w: run `make setup`", err)
+		return nil, fmt.Errorf("%w: run `rouse setup`", err)
 	}
 	list := exec.CommandContext(ctx, busybox, "--list-full")
 	list.Args[0] = "busybox" // it picks its applet by this name

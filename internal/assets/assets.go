@@ -39,7 +39,7 @@ func Program(name string) (string, error) {
 			return path, nil
 		}
 	}
-	return "", fmt.Errorf("%s is not installed: run `make setup`", name)
+	return "", fmt.Errorf("%s is not installed: run `rouse setup`", name)
 }
 
 // Missing lists what set-up has yet to provide.
@@ -52,7 +52,7 @@ func Missing() []error {
 	}
 	for _, path := range []string{Kernel(), BusyBox()} {
 		if _, err := os.Stat(path); err != nil {
-			missing = append(missing, fmt.Errorf("%w: run `make setup`", err))
+			missing = append(missing, fmt.Errorf("%w: run `rouse setup`", err))
 		}
 	}
 	return missing

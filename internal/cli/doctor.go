@@ -85,8 +85,8 @@ func isLoopback(address string) bool {
 
 func localFindings(ctx context.Context) []finding {
 	findings := each(assets.Missing(), func(err error) finding {
-		detail, _, _ := strings.Cut(err.Error(), ": run `make setup`")
-		return finding{"set-up", verdictProblem, detail, "run `make setup` in Rouse's source folder"}
+		detail, _, _ := strings.Cut(err.Error(), ": run `rouse setup`")
+		return finding{"set-up", verdictProblem, detail, "run `rouse setup`"}
 	})
 	if len(findings) == 0 {
 		findings = append(findings, finding{Check: "set-up", Status: verdictOK, Detail: "QEMU, Redis, the guest kernel and BusyBox are there"})

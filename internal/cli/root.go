@@ -39,7 +39,7 @@ func (a *app) commands() []commandGroup {
 			a.portForwardCommand(), a.sshCommand(), a.sshConfigCommand(), a.sshProxyCommand(), a.sshHostKeyCommand(),
 		}},
 		{"Workspace", []*cobra.Command{
-			a.imageCommand(), a.templateCommand(), a.secretCommand(), a.tokenCommand(), a.policyCommand(), a.auditCommand(), a.capabilityCommand(), a.nodesCommand(), a.doctorCommand(),
+			a.imageCommand(), a.templateCommand(), a.secretCommand(), a.tokenCommand(), a.policyCommand(), a.auditCommand(), a.capabilityCommand(), a.nodesCommand(), a.setupCommand(), a.doctorCommand(),
 		}},
 	}
 }

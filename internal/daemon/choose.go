@@ -29,7 +29,7 @@ func (o *Options) chooseRuntime(open func(name string) (api.Runtime, error)) (ap
 	if microVM.Accelerator == ignite.KVM {
 		return microVM, err
 	}
-	microVM.Faster = getKVM + "; or use gVisor: `make gvisor`, then run roused as root, or as a user that scripts/setup-gvisor.sh has set up"
+	microVM.Faster = getKVM + "; or use gVisor: `rouse setup --gvisor`, then run roused as root, or as a user that `rouse setup --gvisor-user` has set up"
 	if o.Runtime == ignite.Name || o.Accelerator != auto {
 		microVM.Faster += ", with --runtime gvisor"
 		return microVM, err

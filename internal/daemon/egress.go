@@ -69,7 +69,7 @@ func sibling(name string) (string, error) {
 	}
 	path := filepath.Join(filepath.Dir(self), name)
 	if _, err := os.Stat(path); err != nil {
-		return "", fmt.Errorf("%s must be beside roused, as `make build` leaves it: %w", name, err)
+		return "", fmt.Errorf("%s must be beside roused, as `make install` and a release archive have it: %w", name, err)
 	}
 	return path, nil
 }

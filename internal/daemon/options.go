@@ -117,7 +117,7 @@ func (o *Options) check() error {
 		return err
 	}
 	if _, err := os.Stat(o.Kernel); err != nil && o.Cluster.runsSandboxes() && o.Runtime != gvisor.Name {
-		return fmt.Errorf("--kernel: %w; `make setup` provides the default one", err)
+		return fmt.Errorf("--kernel: %w; `rouse setup` provides the default one", err)
 	}
 	return o.Egress.check()
 }

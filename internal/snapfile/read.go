@@ -3,6 +3,7 @@ package snapfile
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
@@ -12,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -34,6 +36,7 @@ type Reader struct {
 	// unread is the rest of content, which is what chunk holds.
 	chunk, content, unread []byte
 	err                    error
+	stopped                atomic.Bool
 }
 
 // Open reads as far as the manifest.
@@ -65,6 +68,10 @@ func (r *Reader) Files() io.Reader { return partReader{r, 1} }
 // Image returns the last part, and skips what is left before it. Its reader gives
 // io.EOF only once the whole archive has proved sound.
 func (r *Reader) Image() io.Reader { return partReader{r, 2} }
+
+// Stop makes reads fail from the next chunk on. Any goroutine may call it. Stopping the
+// input would not do, since a little of it can stand for gigabytes.
+func (r *Reader) Stop() { r.stopped.Store(true) }
 
 func refuse(format string, args ...any) error {
 	return api.Errorf(api.CodeInvalid, "the snapshot archive %s", fmt.Sprintf(format, args...))
@@ -123,6 +130,9 @@ func (p partReader) Read(into []byte) (int, error) {
 
 // next takes one chunk.
 func (r *Reader) next() error {
+	if r.stopped.Load() {
+		return context.Canceled
+	}
 	r.chunk, r.unread = r.chunk[:0], nil
 	if err := r.extend(lengthSize); err != nil {
 		return err

@@ -57,7 +57,7 @@ func (t *tree) glob(pattern string, add func(path string)) {
 }
 
 // archive is the image of a machine on which set-up has run, with Rouse's programs from bin.
-func archive(bin string, k kernel.Kernel) ([]byte, error) {
+func archive(bin string, k kernel.Kernel, more func(*tree)) ([]byte, error) {
 	t := &tree{added: map[string]bool{}, entries: []imagetest.Entry{imagetest.File("/etc/ld.so.cache", "")}}
 	t.glob(bin+"/rouse*", func(path string) { t.program(path, binDir+"/"+filepath.Base(path)) })
 	for _, name := range []string{assets.QEMU, assets.Redis, assets.Mkfs} {
@@ -78,6 +78,7 @@ func archive(bin string, k kernel.Kernel) ([]byte, error) {
 	for _, module := range []string{"virt/lib/irqbypass.ko", "arch/x86/kvm/kvm.ko", "arch/x86/kvm/kvm-amd.ko"} {
 		t.glob(assets.Kernel()+"/lib/modules/*/kernel/"+module, func(path string) { t.file(path, "/opt/"+filepath.Base(path)) })
 	}
+	more(t)
 	layer := imagetest.PlainLayer(imagetest.Tar(t.entries...))
 	return imagetest.Layout(imagetest.Image{Layers: []imagetest.Layer{layer}}).Tar(), t.err
 }

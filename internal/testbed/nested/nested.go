@@ -25,12 +25,11 @@ import (
 	"github.com/rouse-vm/rouse/internal/testbed/plainvm"
 )
 
-// setUp gives /dev/kvm a group, as udev would, and serves.
-const setUp = `set -e
+// withKVM gives /dev/kvm a group, as udev would.
+const withKVM = `set -e
 for module in irqbypass kvm kvm-amd; do insmod /opt/$module.ko; done
 chown 0:36 /dev/kvm
-chmod 660 /dev/kvm
-exec ` + binDir + `/roused --data /data "$@" 2>>/roused.log`
+chmod 660 /dev/kvm`
 
 // Host is the emulated machine. Its Server has a Client, HTTP and URL, and no process.
 type Host struct {
@@ -42,9 +41,16 @@ type Host struct {
 // Start boots a host that ends with the test, and waits until its roused is healthy.
 func Start(tb testing.TB, flags ...string) *Host {
 	tb.Helper()
+	const serve = withKVM + "\nexec " + binDir + `/roused --data /data "$@" 2>>/roused.log`
+	return start(tb, "/data", append([]string{serve, "sh"}, flags...), func(*tree) {})
+}
+
+// start runs a script, with its arguments, that starts a roused on a data folder. more adds to the host's files.
+func start(tb testing.TB, data string, script []string, more func(*tree)) *Host {
+	tb.Helper()
 	needs.Setup(tb)
 	ctx := tb.Context()
-	g, err := boot(tb)
+	g, err := boot(tb, more)
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -55,7 +61,7 @@ func Start(tb testing.TB, flags ...string) *Host {
 	h.Check(g.Sync(ctx))
 	_, err = g.Resume(ctx, protocol.Identity{Hostname: "host", Address: netip.MustParseAddr("10.0.0.2")})
 	h.Check(errors.Join(err, g.Boot(ctx), g.Start(ctx, protocol.Command{
-		Args: append([]string{cacheDir + "/busybox", "sh", "-c", setUp, "sh"}, flags...),
+		Args: append([]string{cacheDir + "/busybox", "sh", "-c"}, script...),
 		Env:  []string{"PATH=/usr/bin", "HOME=/root", "ROUSE_CACHE=" + cacheDir},
 	})))
 	tb.Cleanup(func() {
@@ -69,7 +75,7 @@ func Start(tb testing.TB, flags ...string) *Host {
 	health, err := (&http.Client{Timeout: testbed.Limit}).Get(h.API + "/healthz")
 	h.Check(err)
 	h.Check(health.Body.Close())
-	h.Token = h.Shell("cat /data/admin.token")
+	h.Token = h.Shell("cat " + data + "/admin.token")
 	h.Client, err = api.NewClient(h.API, h.Token)
 	h.Check(err)
 	return h
@@ -103,7 +109,7 @@ func (h *Host) forward(port uint16) string {
 	return listener.Addr().String()
 }
 
-func boot(tb testing.TB) (*guest.Client, error) {
+func boot(tb testing.TB, more func(*tree)) (*guest.Client, error) {
 	tb.Helper()
 	ctx := tb.Context()
 	bin, binErr := testbed.Bin()
@@ -111,7 +117,7 @@ func boot(tb testing.TB) (*guest.Client, error) {
 	if err := errors.Join(binErr, err); err != nil {
 		return nil, err
 	}
-	content, archiveErr := archive(bin, kit.Kernel)
+	content, archiveErr := archive(bin, kit.Kernel, more)
 	imported, importErr := kit.Images.Import(ctx, bytes.NewReader(content))
 	image, err := kit.Images.Path(imported.Digest)
 	if err := cmp.Or(archiveErr, importErr, err); err != nil {
