@@ -25,7 +25,7 @@ const sshHost = "plain"
 
 // startSSH starts both sides, and returns a way to run ssh or scp against the plain guest.
 func startSSH(ctx context.Context, r *rig) (id string, openSSH func(program string, args ...string) func() error, err error) {
-	id, plain, err := r.startBoth(ctx, sshd)
+	id, plain, err := r.startKept(ctx, sshd)
 	if err != nil {
 		return "", nil, err
 	}
@@ -42,6 +42,7 @@ func (p *plainGuest) openSSH(ctx context.Context, program string, args ...string
 // admitSSH gives the guest's sshd a key, and an address on the host. Its bytes cross the same channel as ours.
 func (p *plainGuest) admitSSH(ctx context.Context, r *rig) error {
 	key := p.path("key")
+	_ = os.Remove(key) // an earlier row's
 	if err := succeed(exec.CommandContext(ctx, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)); err != nil {
 		return err
 	}

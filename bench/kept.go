@@ -16,7 +16,7 @@ type pair struct {
 	runtime string
 }
 
-// startKept is startBoth for rows that leave both guests as they found them. Such rows
+// startKept is startBoth for rows that leave both guests running. Such rows
 // of one workload share a pair, which is parked and saved in between.
 func (r *rig) startKept(ctx context.Context, w workload, args ...string) (id string, plain *plainGuest, err error) {
 	if err := r.start(ctx, w, args...); err != nil {
@@ -24,7 +24,7 @@ func (r *rig) startKept(ctx context.Context, w workload, args ...string) (id str
 	}
 	kept := &r.lab.kept
 	if kept.runtime == r.wanted && reflect.DeepEqual(kept.plain.workload, w) {
-		err = errors.Join(r.done(r.Client.Wake(ctx, kept.id, api.WakeRequest{}, "")), kept.plain.restore(ctx), kept.plain.visit(ctx, "/")())
+		err = errors.Join(r.done(r.Client.Wake(ctx, kept.id, api.WakeRequest{}, "")), kept.plain.restore(ctx), kept.plain.awaitPort(ctx))
 	} else if err = kept.drop(); err == nil {
 		if kept.plain, err = r.lab.newPlainGuest(ctx, w, r.runtime); err == nil {
 			kept.runtime = r.wanted

@@ -77,34 +77,21 @@ func create(w workload, via door) setUp {
 	}
 }
 
-// fork times a running sandbox's fork to the last child's first response.
-func fork(w workload, children int) setUp {
+// fork times a running sandbox's fork to the child's first response.
+func fork(w workload) setUp {
 	return func(ctx context.Context, r *rig) (ours, baseline sample, err error) {
-		id, err := "", r.start(ctx, w)
-		if err == nil {
-			id, err = r.launch(ctx)
-		}
-		guests := make([]*plainGuest, children)
-		for i := 0; i < children && err == nil; i++ {
-			guests[i], err = r.newPlainGuest(ctx)
-		}
+		id, plain, err := r.startWithoutBoot(ctx, w)
 		return func() (time.Duration, error) {
 			if err := r.visit(ctx, id, change(w))(); err != nil {
 				return 0, err
 			}
 			var op api.Operation
-			took, err := timedTo(func() (_ time.Time, err error) {
-				if op, err = r.Await(r.Client.Fork(ctx, id, api.ForkRequest{Count: children}, "")); err != nil {
-					return time.Time{}, err
-				}
-				var requests []fetch
-				for _, child := range op.Children {
-					requests = append(requests, r.fetch(ctx, child.SandboxID, "/"))
-				}
-				return together(requests)()
+			took, err := timedTo(r.fetch(ctx, "child", "/"), func() (err error) {
+				op, err = r.Await(r.Client.Fork(ctx, id, api.ForkRequest{Names: []string{"child"}}, ""))
+				return err
 			})
 			return took, errors.Join(err, r.removeChildren(ctx, op))
-		}, timeBoots(ctx, guests...), err
+		}, timeBoots(ctx, plain), err
 	}
 }
 

@@ -1,6 +1,7 @@
 // Command bench times Rouse beside plain QEMU, runsc and OpenSSH, taking turns on the
-// same guest and the same work. Its arguments are the names of rows, or patterns such
-// as wake-*; docs/performance.md describes each row.
+// same guest and the same work. Its arguments are the names of rows, patterns such
+// as wake-*, "headline" for the rows that have a target, or "others" for the rest.
+// docs/performance.md describes each row.
 package main
 
 import (
@@ -83,6 +84,12 @@ func run(selected []row, o options) (err error) {
 	return errors.Join(failed, publish(o.output, results, o.merge))
 }
 
+func selects(pattern, name string) bool {
+	_, headline := targets[name]
+	matches, _ := path.Match(pattern, name)
+	return matches || pattern == "headline" && headline || pattern == "others" && !headline
+}
+
 // choose returns the rows that match any of the patterns, or all if there are none.
 func choose(all []row, patterns []string, only bool) ([]row, error) {
 	if len(patterns) == 0 {
@@ -93,7 +100,7 @@ func choose(all []row, patterns []string, only bool) ([]row, error) {
 		names = append(names, row.name)
 	}
 	for _, pattern := range patterns {
-		matches := slices.DeleteFunc(slices.Clone(names), func(name string) bool { ok, _ := path.Match(pattern, name); return !ok })
+		matches := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !selects(pattern, name) })
 		if len(matches) == 0 {
 			return nil, fmt.Errorf("no row matches %q; there are %s", pattern, strings.Join(names, ", "))
 		}

@@ -10,7 +10,7 @@ import (
 )
 
 // warmUps are samples that are not counted: they boot templates and fill caches.
-const warmUps = 2
+const warmUps = 1
 
 // row is one comparison.
 type row struct {

@@ -109,6 +109,10 @@ func (p *plainGuest) launch(ctx context.Context) error {
 	if err := p.boot(ctx); err != nil {
 		return err
 	}
+	return p.awaitPort(ctx)
+}
+
+func (p *plainGuest) awaitPort(ctx context.Context) error {
 	conn, err := p.guest.Dial(ctx, p.workload.port, testbed.Limit)
 	if err != nil {
 		return err
@@ -180,20 +184,6 @@ func (p *plainGuest) visit(ctx context.Context, path string) func() error {
 	return p.fetch(ctx, path).step
 }
 
-// firstResponses starts guests side by side, and makes a request of each.
-func firstResponses(ctx context.Context, start func(*plainGuest, context.Context) error, guests []*plainGuest) fetch {
-	var requests []fetch
-	for _, p := range guests {
-		requests = append(requests, func() (time.Time, error) {
-			if err := start(p, ctx); err != nil {
-				return time.Time{}, err
-			}
-			return p.fetch(ctx, "/")()
-		})
-	}
-	return together(requests)
-}
-
 // step binds a method to a context.
 func step(ctx context.Context, do func(context.Context) error) func() error {
 	return func() error { return do(ctx) }
@@ -211,22 +201,14 @@ func (p *plainGuest) timeSave(ctx context.Context, path string) sample {
 	}
 }
 
-// timeBoots is a sample of booting guests side by side, to the last one's response.
-func timeBoots(ctx context.Context, guests ...*plainGuest) sample {
-	stop := func() (err error) {
-		for _, p := range guests {
-			if p.process != nil {
-				err = errors.Join(err, p.guest.Unmount(ctx))
-				p.kill()
-			}
-		}
-		return err
-	}
+// timeBoots is a sample of a boot, to the first response.
+func timeBoots(ctx context.Context, p *plainGuest) sample {
 	return func() (time.Duration, error) {
-		if err := stop(); err != nil {
+		defer p.kill()
+		took, err := timedTo(p.fetch(ctx, "/"), step(ctx, p.boot))
+		if err != nil {
 			return 0, err
 		}
-		took, err := timedTo(firstResponses(ctx, (*plainGuest).boot, guests))
-		return took, errors.Join(err, stop())
+		return took, p.guest.Unmount(ctx)
 	}
 }

@@ -85,6 +85,16 @@ func (r *rig) startBoth(ctx context.Context, w workload, args ...string) (id str
 	return id, plain, err
 }
 
+// startWithoutBoot is startBoth with the plain guest left off.
+func (r *rig) startWithoutBoot(ctx context.Context, w workload) (id string, plain *plainGuest, err error) {
+	if err := r.start(ctx, w); err != nil {
+		return "", nil, err
+	}
+	id, launchErr := r.launch(ctx)
+	plain, err = r.newPlainGuest(ctx)
+	return id, plain, errors.Join(launchErr, err)
+}
+
 // launchBeside starts a sandbox and a plain guest at once, and waits until both listen.
 func (r *rig) launchBeside(ctx context.Context, plain *plainGuest) (id string, err error) {
 	booted := make(chan error)

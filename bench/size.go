@@ -79,9 +79,11 @@ func idleMemory(w workload) survey {
 		if err := r.start(ctx, w); err != nil {
 			return result{}, err
 		}
+		// The first sandboxes pay for the template and the spare VMMs.
+		const unsettled = 3
 		var ourLast, theirLast api.Size
 		var guests []*plainGuest
-		sizes, err := alternate(ctx, warmUps+samples, func() (int64, error) {
+		sizes, err := alternate(ctx, unsettled+samples, func() (int64, error) {
 			id, err := r.launch(ctx)
 			if err = errors.Join(err, r.visit(ctx, id, "/")()); err != nil {
 				return 0, err
@@ -105,7 +107,7 @@ func idleMemory(w workload) survey {
 		if err != nil {
 			return result{}, err
 		}
-		return compare("MB", sizes[0][warmUps:], sizes[1][warmUps:], megabytes), nil
+		return compare("MB", sizes[0][unsettled:], sizes[1][unsettled:], megabytes), nil
 	}
 }
 

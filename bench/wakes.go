@@ -67,8 +67,21 @@ func wakeDropped(w workload, depth api.Depth) setUp {
 
 func wakeCold(w workload) setUp {
 	return func(ctx context.Context, r *rig) (ours, baseline sample, err error) {
-		id, plain, err := r.startBoth(ctx, w)
+		id, plain, err := r.startWithoutBoot(ctx, w)
 		return r.timeWakes(ctx, api.DepthCold, nothing, nothing, id), timeBoots(ctx, plain), err
+	}
+}
+
+// wakeBeside has the wake from memory of another of our sandboxes, with the same image and port, as its baseline.
+func wakeBeside(w, other workload) setUp {
+	return func(ctx context.Context, r *rig) (ours, baseline sample, err error) {
+		id, _, err := r.startKept(ctx, w, noWarmCache...)
+		if err != nil {
+			return nil, nil, err
+		}
+		ours, r.workload = r.timeWakes(ctx, api.DepthMemory, nothing, nothing, id), other
+		id, err = r.launch(ctx)
+		return ours, r.timeWakes(ctx, api.DepthMemory, nothing, nothing, id), err
 	}
 }
 
@@ -124,6 +137,15 @@ func (r *rig) timeWakes(ctx context.Context, depth api.Depth, prepare, call func
 
 // timeRestores is the same for plain guests.
 func timeRestores(ctx context.Context, prepare func() error, guests ...*plainGuest) sample {
+	var requests []fetch
+	for _, p := range guests {
+		requests = append(requests, func() (time.Time, error) {
+			if err := p.restore(ctx); err != nil {
+				return time.Time{}, err
+			}
+			return p.fetch(ctx, "/")()
+		})
+	}
 	return func() (time.Duration, error) {
 		if err := each(guests, func(p *plainGuest) error { return p.shelve(ctx) }); err != nil {
 			return 0, err
@@ -131,6 +153,6 @@ func timeRestores(ctx context.Context, prepare func() error, guests ...*plainGue
 		if err := prepare(); err != nil {
 			return 0, err
 		}
-		return timedTo(firstResponses(ctx, (*plainGuest).restore, guests))
+		return timedTo(together(requests))
 	}
 }
