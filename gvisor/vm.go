@@ -82,6 +82,10 @@ func (v *vm) Settle(ctx context.Context) error { return v.order(ctx, keeper.Sett
 
 func (v *vm) Save(ctx context.Context, clean bool) error {
 	if err := v.order(ctx, keeper.Save, writeTime); err != nil {
+		// The space that it has taken may be the last.
+		for _, name := range checkpoint {
+			_ = os.Remove(v.folder.Path(name))
+		}
 		return err
 	}
 	return describe(v.folder, v.Origin, clean)

@@ -51,6 +51,10 @@ func Open(path string) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
+	isNew, err := checkFormat(path)
+	if err != nil {
+		return nil, err
+	}
 	if err := makePrivate(path); err != nil {
 		return nil, err
 	}
@@ -62,6 +66,9 @@ func Open(path string) (*Dir, error) {
 	err = unix.FcntlFlock(d.lock.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
 	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
 		err = fmt.Errorf("another roused is using %s", path)
+	}
+	if err == nil && isNew {
+		err = durable.WriteFile(d.Join(formatFile), []byte(format+"\n"), 0o600)
 	}
 	if err == nil {
 		d.Token, err = d.randomValue(TokenFile)
