@@ -31,7 +31,11 @@ func (c *Controller) Audit(ctx context.Context, filter api.AuditFilter) (page ap
 		}
 		filter.Sandbox = rec.ID
 	}
-	return c.Trail().Read(ctx, filter, after, pageSize(filter.Paging))
+	page, err = c.Trail().Read(ctx, filter, after, pageSize(filter.Paging))
+	for i := range page.Items {
+		page.Items[i].Node = c.nodeName()
+	}
+	return page, err
 }
 
 func (c *Controller) trimTrail() {

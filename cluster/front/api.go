@@ -18,6 +18,7 @@ import (
 	"github.com/rouse-vm/rouse/cluster"
 	"github.com/rouse-vm/rouse/controller"
 	"github.com/rouse-vm/rouse/controller/access"
+	"github.com/rouse-vm/rouse/controller/rest"
 	"github.com/rouse-vm/rouse/controller/spec"
 	"github.com/rouse-vm/rouse/ingress"
 )
@@ -41,7 +42,7 @@ func (f *Front) API() http.Handler {
 		"POST /v1/snapshots/import": f.known(f.importSnapshot),
 		"GET /v1/sandboxes":         f.unlessOfOne(f.known(f.listSandboxes), "sandbox", "parent", "lineage"),
 		"GET /v1/events":            f.unlessOfOne(f.known(f.listLog), "sandbox"),
-		"GET /v1/audit":             f.known(f.listLog),
+		"GET /v1/audit":             f.known(f.listAudit),
 		"GET /v1/tokens":            f.unlessOfOne(f.known(f.listTokens), "sandbox"),
 		"POST /v1/tokens":           f.known(f.createToken),
 		"DELETE /v1/tokens/{id}":    f.known(f.revokeToken),
@@ -57,25 +58,39 @@ func (f *Front) API() http.Handler {
 		"/v1/operations/{id}":         f.byID(controller.HandleOperation),
 		"/":                           f.toWorkspace,
 	} {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { f.conclude(w, r, serve(w, r)) })
+		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { f.concludeAPI(w, r, serve(w, r)) })
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.Header.Set(api.RequestIDHeader, rest.RequestID(r))
 		escaped, reads := r.URL.EscapedPath(), r.Method == http.MethodGet || r.Method == http.MethodHead
 		_, badQuery := url.ParseQuery(r.URL.RawQuery)
 		switch sandbox := limitOf(r); {
 		case escaped == "/healthz" && reads:
 			_, _ = io.WriteString(w, "ok\n")
 		case escaped == "/metrics" && reads:
-			f.conclude(w, r, f.metrics(w, r))
+			f.concludeAPI(w, r, f.metrics(w, r))
 		case path.Clean(escaped) != escaped || badQuery != nil:
-			f.conclude(w, r, f.toAny(w, r, cluster.DoorAPI))
+			f.concludeAPI(w, r, f.toAny(w, r, cluster.DoorAPI))
 		case sandbox != "":
 			// Only that sandbox's node knows the token, and there is nothing for it elsewhere.
-			f.conclude(w, r, f.toHolder(w, r, cluster.DoorAPI, controller.HandleSandbox.Of(sandbox)))
+			f.concludeAPI(w, r, f.toHolder(w, r, cluster.DoorAPI, controller.HandleSandbox.Of(sandbox)))
 		default:
 			mux.ServeHTTP(w, r)
 		}
 	})
+}
+
+func (f *Front) concludeAPI(w http.ResponseWriter, r *http.Request, err error) {
+	if err != nil {
+		stamp(w, r)
+	}
+	f.conclude(w, r, err)
+}
+
+// stamp gives an answer that the front makes itself the ID that the nodes have logged.
+func stamp(w http.ResponseWriter, r *http.Request) http.ResponseWriter {
+	w.Header().Set(api.RequestIDHeader, r.Header.Get(api.RequestIDHeader))
+	return w
 }
 
 // limitOf returns the ID of the sandbox that a request's token says it is limited to, if any.

@@ -82,7 +82,7 @@ func pageSize(r *http.Request) int {
 // listSandboxes can give every node the same cursor, which is a time and an ID.
 func (f *Front) listSandboxes(w http.ResponseWriter, r *http.Request) error {
 	pages := gather[api.Sandbox](f, r, func(*cluster.Peer) string { return r.URL.RequestURI() })
-	return reply(w, pages, mergeSandboxes(pages, pageSize(r)))
+	return reply(stamp(w, r), pages, mergeSandboxes(pages, pageSize(r)))
 }
 
 func mergeSandboxes(pages []nodePage[api.Sandbox], size int) (merged api.Page[api.Sandbox]) {
@@ -114,5 +114,5 @@ func (f *Front) listTokens(w http.ResponseWriter, r *http.Request) error {
 		tokens = append(tokens, page.Items...)
 	}
 	slices.SortFunc(tokens, func(a, b api.Token) int { return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.ID, b.ID)) })
-	return reply(w, pages, api.Page[api.Token]{Items: slices.CompactFunc(tokens, func(a, b api.Token) bool { return a.ID == b.ID })})
+	return reply(stamp(w, r), pages, api.Page[api.Token]{Items: slices.CompactFunc(tokens, func(a, b api.Token) bool { return a.ID == b.ID })})
 }

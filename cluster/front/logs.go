@@ -63,6 +63,14 @@ func (p position) String() string {
 	return strings.Join(parts, "_")
 }
 
+// listAudit asks every node about an ID, since the trail outlasts a sandbox's place in the directory.
+func (f *Front) listAudit(w http.ResponseWriter, r *http.Request) error {
+	if ref := r.URL.Query().Get("sandbox"); ref != "" && !spec.IsSandboxID(ref) {
+		return f.toRef(w, r, ref)
+	}
+	return f.listLog(w, r)
+}
+
 // listLog merges the nodes' logs by time.
 func (f *Front) listLog(w http.ResponseWriter, r *http.Request) error {
 	query := r.URL.Query()
@@ -91,7 +99,7 @@ func (f *Front) listLog(w http.ResponseWriter, r *http.Request) error {
 		pages := gather[entry](f, r, func(peer *cluster.Peer) string { return target(peer, 0) })
 		merged := mergeLogs(pages, at, pageSize(r))
 		if len(merged.Items) > 0 || refusal(pages) != nil || waiting.Err() != nil {
-			return reply(w, pages, merged)
+			return reply(stamp(w, r), pages, merged)
 		}
 		awaitEntry(r.WithContext(waiting), pages, func(peer *cluster.Peer) string { return target(peer, wait) })
 	}

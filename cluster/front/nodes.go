@@ -43,7 +43,7 @@ func (f *Front) listNodes(w http.ResponseWriter, r *http.Request) error {
 	if nodes, refused := f.nodes(r); refused != nil {
 		refused.Replay(w)
 	} else {
-		cluster.WriteJSON(w, api.Page[api.Node]{Items: nodes})
+		cluster.WriteJSON(stamp(w, r), api.Page[api.Node]{Items: nodes})
 	}
 	return nil
 }
@@ -62,7 +62,7 @@ func (f *Front) updateNode(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if answer.OK() {
-		cluster.WriteJSON(w, f.described(peer, cluster.Peek[api.Node](answer.Body.Bytes())))
+		cluster.WriteJSON(stamp(w, r), f.described(peer, cluster.Peek[api.Node](answer.Body.Bytes())))
 	} else {
 		answer.Replay(w)
 	}
@@ -81,7 +81,7 @@ func (f *Front) forgetNode(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	f.log.Info("forgot a node", "node", peer.Name, "caller", r.RemoteAddr)
-	w.WriteHeader(http.StatusNoContent)
+	stamp(w, r).WriteHeader(http.StatusNoContent)
 	return nil
 }
 
@@ -103,6 +103,6 @@ func (f *Front) info(w http.ResponseWriter, r *http.Request) error {
 		info.Capacity.CPUs, info.Capacity.Memory = info.Capacity.CPUs+node.Capacity.CPUs, info.Capacity.Memory+node.Capacity.Memory
 		info.Reserved.CPUs, info.Reserved.Memory = info.Reserved.CPUs+node.Reserved.CPUs, info.Reserved.Memory+node.Reserved.Memory
 	}
-	cluster.WriteJSON(w, info)
+	cluster.WriteJSON(stamp(w, r), info)
 	return nil
 }

@@ -7,7 +7,7 @@ import (
 	"crypto/cipher"
 	"crypto/hkdf"
 	"crypto/sha256"
-	"encoding/hex"
+	"encoding/base32"
 	"errors"
 	"fmt"
 	"regexp"
@@ -53,7 +53,9 @@ func (k Key) derive(purpose string) []byte {
 }
 
 // AdminToken is the same on every member, and tells nothing of the key.
-func (k Key) AdminToken() string { return hex.EncodeToString(k.derive("admin token")[:20]) }
+func (k Key) AdminToken() string {
+	return strings.ToLower(base32.StdEncoding.EncodeToString(k.derive("admin token"))[:26])
+}
 
 // Sealer encrypts and authenticates.
 type Sealer struct{ aead cipher.AEAD }

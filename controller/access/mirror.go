@@ -64,14 +64,14 @@ func secretSuffix(token *api.Token) string {
 	if token.Kind != api.TokenSession || isShared(token) {
 		return ""
 	}
-	return "_" + token.SandboxID
+	return "-" + token.SandboxID
 }
 
 // SandboxOf returns the ID of the sandbox that a secret says it is limited to, if any.
 // It proves nothing.
 func SandboxOf(secret string) string {
 	rest, ours := strings.CutPrefix(secret, secretPrefix)
-	if _, id, _ := strings.Cut(rest, "_"); ours {
+	if _, id, _ := strings.Cut(rest, "-"); ours {
 		return id
 	}
 	return ""

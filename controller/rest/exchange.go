@@ -64,7 +64,7 @@ func (s *server) begin(w http.ResponseWriter, r *http.Request, caller *grant.Gra
 	x := &exchange{server: s, audited: does.audited, began: time.Now()}
 	x.watchedWriter = watchedWriter{ResponseWriter: w, onBegin: x.conclude}
 	_, x.pattern, _ = strings.Cut(pattern, " ")
-	x.entry = api.AuditEntry{RequestID: requestID(r), Action: cmp.Or(does.name, "unknown"), Method: recordable(r.Method, secret)}
+	x.entry = api.AuditEntry{RequestID: RequestID(r), Action: cmp.Or(does.name, "unknown"), Method: recordable(r.Method, secret)}
 	x.entry.From, _, _ = net.SplitHostPort(r.RemoteAddr)
 	w.Header().Set(api.RequestIDHeader, x.entry.RequestID)
 
@@ -98,8 +98,8 @@ func (s *server) sandboxIn(r *http.Request) string {
 	return ""
 }
 
-// requestID keeps one that a router in front has given.
-func requestID(r *http.Request) string {
+// RequestID returns a new ID for a request, or keeps one that a router in front has given.
+func RequestID(r *http.Request) string {
 	if given := r.Header.Get(api.RequestIDHeader); requestIDPattern.MatchString(given) {
 		return given
 	}

@@ -34,6 +34,8 @@ type Options struct {
 	Env []string
 	// Listen replaces a free loopback address. With --caddyfile it is where HTTP dials.
 	Listen string
+	// Host, if not nil, is where roused runs, on its default ports. It must be on the LAN.
+	Host *netns.Host
 	// Bin replaces the folder of the programs.
 	Bin string
 	// User runs roused and the CLI as another user.
@@ -76,6 +78,9 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 	}
 	s.Data = filepath.Join(s.Root, "data")
 	s.Listen, s.API = cmp.Or(s.Listen, FreeAddress()), "http://"+FreeAddress()
+	if s.Host != nil {
+		s.Listen, s.API = s.Host.Address().String()+":8080", "http://"+s.Host.Address().String()+":7070"
+	}
 	s.HTTP = &http.Client{
 		Timeout:       Limit,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -161,7 +166,7 @@ func (s *Server) spawn(cmd *exec.Cmd) error {
 	// signal is tied to the starting thread, which therefore waits.
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGTERM
 	started, exited := make(chan error), make(chan struct{})
-	go func() {
+	run := func() error {
 		runtime.LockOSThread()
 		err := netns.Disown()
 		if err == nil {
@@ -173,6 +178,14 @@ func (s *Server) spawn(cmd *exec.Cmd) error {
 			awaitExit(cmd.Process.Pid)
 			s.exit = cmd.Wait()
 			close(exited)
+		}
+		return nil
+	}
+	go func() {
+		if s.Host == nil {
+			_ = run()
+		} else if err := s.Host.Do(run); err != nil {
+			started <- err
 		}
 	}()
 	if err = <-started; err == nil {

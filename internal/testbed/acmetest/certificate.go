@@ -5,7 +5,9 @@ import (
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/pem"
+	"net"
 	"os"
 	"path/filepath"
 	"testing"
@@ -17,7 +19,14 @@ func WriteCertificate(tb testing.TB, dir string, left time.Duration, names ...st
 	tb.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	must(tb, err)
-	template := &x509.Certificate{DNSNames: names, NotBefore: time.Now().AddDate(0, 0, -1), NotAfter: time.Now().Add(left)}
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: "test"}, NotBefore: time.Now().AddDate(0, 0, -1), NotAfter: time.Now().Add(left)}
+	for _, name := range names {
+		if address := net.ParseIP(name); address != nil {
+			template.IPAddresses = append(template.IPAddresses, address)
+		} else {
+			template.DNSNames = append(template.DNSNames, name)
+		}
+	}
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
 	must(tb, err)
 	private, err := x509.MarshalPKCS8PrivateKey(key)
