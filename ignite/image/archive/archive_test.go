@@ -3,6 +3,8 @@ package archive_test
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
+	"hash/crc32"
 	"io"
 	"os"
 	"path/filepath"
@@ -88,6 +90,15 @@ func compressXZ(t *testing.T, data []byte) []byte {
 		t.Fatal(err)
 	}
 	return out.Bytes()
+}
+
+func TestAnXZStreamCannotAskForGigabytesOfMemory(t *testing.T) {
+	data := compressXZ(t, it.Layout(mixed).Tar())
+	// The first block's header has the dictionary's size, and ends with its own checksum.
+	header := data[12:24]
+	header[4] = 38
+	binary.LittleEndian.PutUint32(header[8:], crc32.ChecksumIEEE(header[:8]))
+	wantError(t, data, "", "dictionary size exceeds")
 }
 
 func TestEveryFormOfArchiveGivesTheSameImage(t *testing.T) {

@@ -9,12 +9,13 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
-	"github.com/ulikunitz/xz"
+	"github.com/mikelolasagasti/xz"
 )
 
 const (
 	chunkSize = 256 << 10
-	// maxWindow is what the zstd program itself accepts unless told otherwise.
+	// maxWindow bounds the memory that a stream can ask for. It is what the zstd program
+	// accepts unless told otherwise, and twice what xz -9 needs.
 	maxWindow = 128 << 20
 )
 
@@ -34,7 +35,7 @@ func decompress(ctx context.Context, r io.Reader) (io.ReadCloser, error) {
 		decoder, err = zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow), zstd.WithDecoderLowmem(false))
 		out.r, out.close = decoder, decoder.Close
 	case bytes.HasPrefix(start, []byte("\xfd7zXZ\x00")):
-		out.r, err = xz.NewReader(buffered)
+		out.r, err = xz.NewReader(buffered, maxWindow)
 	case bytes.HasPrefix(start, []byte("BZh")) && bytes.HasSuffix(start, []byte("1AY&SY")):
 		out.r = bzip2.NewReader(buffered)
 	}
