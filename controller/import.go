@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller/history"
 	"github.com/rouse-vm/rouse/controller/spec"
@@ -137,14 +139,7 @@ func (c *Controller) unpack(ctx context.Context, to *record, file *os.File) erro
 	return c.machines.withDisk(ctx, to, func(g *guest.Client) error { return g.ImportPaths(ctx, bufio.NewReader(file)) })
 }
 
-// scratchFile returns a file that has no name, and so goes when it is closed.
+// scratchFile returns a file that has no name, and so goes when it is closed, or in a crash.
 func (c *Controller) scratchFile() (*os.File, error) {
-	file, err := os.CreateTemp(c.config.Dir, "scratch-")
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
+	return os.OpenFile(c.config.Dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
 }

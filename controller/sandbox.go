@@ -113,7 +113,7 @@ func (sb *sandbox) failLocked(reason string) {
 	sb.detachLocked()
 	sb.ledger.Release(sb.id)
 	if sb.moveLocked(failed, reason) == nil {
-		sb.log.Warn("a sandbox has failed", "sandbox", sb.rec.ref(), "reason", sb.rec.Reason)
+		sb.log.Warn("a sandbox has failed", "sandbox", sb.id, "name", sb.rec.Name, "reason", sb.rec.Reason)
 	}
 	sb.db.Hurry()
 	sb.announceLocked()

@@ -24,7 +24,7 @@ const (
 // leftovers lists what a server has of sandboxes, disks and images.
 func (l lifeRig) leftovers() (found []string) {
 	l.t.Helper()
-	for _, pattern := range []string{"sandboxes/states/*", "images/*", "images/tmp/*", "controller/scratch-*"} {
+	for _, pattern := range []string{"sandboxes/states/*", "images/*", "images/tmp/*"} {
 		paths, _ := filepath.Glob(filepath.Join(l.Data, pattern))
 		found = append(found, paths...)
 	}

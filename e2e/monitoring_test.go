@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,7 +12,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
 	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/cluster"
 	"github.com/rouse-vm/rouse/internal/testbed"
 	"github.com/rouse-vm/rouse/internal/testbed/needs"
 )
@@ -61,6 +66,11 @@ func TestEveryMetricThatTheAlertsAndTheDashboardNameExists(t *testing.T) {
 	needs.Programs(t, "promtool")
 	l.app(api.Settings{})
 	metrics := newContract(t, l.T).call(http.StatusOK, "GET /metrics", "").Body
+	// A member of a cluster has these besides.
+	registry, page := prometheus.NewRegistry(), httptest.NewRecorder()
+	new(cluster.Roster).Register(registry)
+	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/", nil))
+	metrics += page.Body.String()
 	lint := exec.CommandContext(t.Context(), "promtool", "check", "metrics")
 	lint.Stdin = strings.NewReader(metrics)
 	if got := testbed.Capture(lint); got.Code != 0 {

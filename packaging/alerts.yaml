@@ -14,11 +14,17 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps restarting. Its log has the cause."
       - alert: RouseRedisDown
-        expr: rouse_redis_up == 0
+        expr: rouse_redis_up == 0 or rouse_cluster_redis_up == 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has no Redis, so nothing parks for idleness."
+      - alert: RouseNodeDown
+        expr: rouse_cluster_nodes{status="down"} > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach a node, whose sandboxes get 503: rouse nodes."
       - alert: RouseEgressDown
         expr: rouse_egress_up == 0
         for: 2m

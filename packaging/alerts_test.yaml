@@ -137,3 +137,15 @@ tests:
         exp_alerts:
           - exp_labels: {job: rouse, instance: a, severity: info, status: FAILED}
             exp_annotations: {summary: "a has failed sandboxes: rouse list --status failed."}
+  - name: a node stays away
+    interval: 1m
+    input_series:
+      - {series: 'rouse_cluster_nodes{job="rouse", instance="a", status="down"}', values: '0 1 0 1x5'}
+      - {series: 'rouse_cluster_nodes{job="rouse", instance="a", status="up"}', values: '2x8'}
+    alert_rule_test:
+      - {alertname: RouseNodeDown, eval_time: 3m}
+      - alertname: RouseNodeDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: rouse, instance: a, severity: critical, status: down}
+            exp_annotations: {summary: "a cannot reach a node, whose sandboxes get 503: rouse nodes."}

@@ -25,7 +25,7 @@ const maxRecorded = 512
 var (
 	requestIDPattern = regexp.MustCompile(`^rq[0-9a-f]{16}$`)
 	// tokenPattern matches the secrets that Rouse makes, should one be typed in place of a name.
-	tokenPattern = regexp.MustCompile(`(rouse_|\b)[a-z2-7]{26}\b`)
+	tokenPattern = regexp.MustCompile(`rouse_[a-z2-7]{26}|\b([a-z2-7]{26}|[0-9a-f]{40})\b`)
 )
 
 // action is what a route does, as the audit trail has it.

@@ -115,7 +115,7 @@ func (a *app) fileWriteCommand() *cobra.Command {
 		}
 		return printResult(a, file, "Wrote %d bytes to %s:%s.", int64(file.Size), ref, path)
 	})
-	options.Mode = modeFlag(cmd, 0o644, "a new file's permissions, in octal")
+	options.Mode = modeFlag(cmd, 0o644, "a new file's permissions, in `OCTAL`")
 	cmd.Flags().BoolVarP(&options.Parents, "parents", "p", false, "make the folders above if they are missing")
 	return cmd
 }
@@ -129,7 +129,7 @@ func (a *app) fileMkdirCommand() *cobra.Command {
 		}
 		return printResult(a, folder, "Made %s:%s.", ref, path)
 	})
-	options.Mode = modeFlag(cmd, 0o755, "its permissions, in octal")
+	options.Mode = modeFlag(cmd, 0o755, "its permissions, in `OCTAL`")
 	cmd.Flags().BoolVarP(&options.Parents, "parents", "p", false, "also make the folders above, and accept a folder that is there")
 	return cmd
 }

@@ -72,10 +72,10 @@ gets no secret and no network policy, and its ports are private.`,
 	flags := cmd.Flags()
 	valueFlag(flags, &request.Name, "name", "another `NAME` for the new sandbox", parseName)
 	flags.BoolVar(&request.Trust, "trust", false, "give it the secrets, network policy and public ports that the archive asks for")
-	valueFlag(flags, &request.CPUs, "cpus", "`N` vCPUs", parseCount)
-	valueFlag(flags, &request.Memory, "memory", "`SIZE` of memory", parseMemory)
+	valueFlag(flags, &request.CPUs, "cpus", "`N` vCPUs (default: the original's)", parseCount)
+	valueFlag(flags, &request.Memory, "memory", "`SIZE` of memory (default: the original's)", parseMemory)
 	flags.StringVar(&request.Runtime, "runtime", "", "run it on `microvm|gvisor`")
-	valueFlag(flags, &request.Node, "node", "in a cluster, put it on the node of this `NAME`", parseName)
+	valueFlag(flags, &request.Node, "node", "run on `NODE` (default: one with room)", parseName)
 	return a.withLifecycle(cmd, lifecycle{
 		start: func(ctx context.Context, client *api.Client, args []string) (op api.Operation, err error) {
 			err = a.readArchive(args[0], "Importing", func(archive io.Reader) error {
