@@ -19,11 +19,11 @@ func must(t *testing.T, err error) {
 }
 
 // open returns a driver that is closed with the test, its runtime, and its base image.
-func open(t *testing.T, warmCache api.Size) (*driver.Driver, *Runtime, string) {
+func open(t *testing.T, warmCache api.Size, options ...func(*driver.Config)) (*driver.Driver, *Runtime, string) {
 	t.Helper()
 	return drivertest.Open(t, warmCache, func(dir, agent string, images *image.Store) *Runtime {
 		return New(Config{Dir: dir, Agent: agent, Images: images})
-	})
+	}, options...)
 }
 
 // running returns a guest that has booted.

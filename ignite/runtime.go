@@ -6,6 +6,7 @@
 //	accelerator   what the KVM probe found
 //	templates/    guests booted once per image and size, which cold starts resume
 //	scratch/      guests that are booting to become templates
+//	spares/       VMMs that wait for a sandbox
 package ignite
 
 import (
@@ -28,6 +29,8 @@ import (
 
 // Name is what users call this runtime.
 const Name = "microvm"
+
+const scratchDir, sparesDir = "scratch", "spares"
 
 // Config configures a Runtime.
 type Config struct {
@@ -75,10 +78,10 @@ func (*Runtime) Name() string { return Name }
 
 // Open finds out whether KVM works.
 func (r *Runtime) Open(ctx context.Context) (api.Runtime, error) {
-	if err := r.clearScratch(); err != nil {
+	if err := errors.Join(r.clear(scratchDir), r.clear(sparesDir)); err != nil {
 		return api.Runtime{}, err
 	}
-	for _, name := range []string{"templates", "scratch"} {
+	for _, name := range []string{"templates", scratchDir, sparesDir} {
 		if err := os.MkdirAll(filepath.Join(r.config.Dir, name), 0o700); err != nil {
 			return api.Runtime{}, err
 		}
@@ -95,16 +98,16 @@ func (r *Runtime) Open(ctx context.Context) (api.Runtime, error) {
 	return info, nil
 }
 
-// clearScratch ends the boots that an earlier process left, and deletes their files.
-func (r *Runtime) clearScratch() error {
-	scratch := filepath.Join(r.config.Dir, "scratch")
-	entries, _ := os.ReadDir(scratch)
+// clear ends the VMMs that an earlier process left in a folder, and deletes their files.
+func (r *Runtime) clear(name string) error {
+	dir := filepath.Join(r.config.Dir, name)
+	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if err := vmm.Evict(filepath.Join(scratch, entry.Name())); err != nil {
+		if err := vmm.Evict(filepath.Join(dir, entry.Name())); err != nil {
 			return err
 		}
 	}
-	return os.RemoveAll(scratch)
+	return os.RemoveAll(dir)
 }
 
 // loadPrograms finds QEMU, the kernel and the agent. It returns a name for the

@@ -30,7 +30,7 @@ type saved struct {
 func save(ctx context.Context, v *vmm.VMM, f driver.Folder, o origin, clean bool) error {
 	stepCtx, cancel := context.WithTimeout(ctx, driver.StepTime)
 	defer cancel()
-	devices, err := v.SaveDevices(stepCtx)
+	devices, err := v.SaveIdle(stepCtx)
 	if err != nil {
 		return err
 	}
@@ -45,15 +45,14 @@ func (s saved) write(ctx context.Context, v *vmm.VMM, f driver.Folder) error {
 	return memory.Save(ctx, f.Dir, v.RAM, state)
 }
 
-// load spawns a VMM and loads a folder's memory image into it, paused. The error
-// wraps driver.ErrUnusable only if the image is at fault.
-func (r *Runtime) load(ctx context.Context, f driver.Folder, want origin) (*vmm.VMM, saved, error) {
+// openImage opens a folder's memory image, if it can go on here as the guest that is
+// wanted. The error wraps driver.ErrUnusable only if the image is at fault.
+func (r *Runtime) openImage(f driver.Folder, want origin) (*memory.Delta, saved, error) {
 	var s saved
 	delta, err := memory.Open(f.Dir, want.Hardware.RAM())
 	if err != nil {
 		return nil, s, err
 	}
-	defer delta.Close()
 	if err = json.Unmarshal(delta.State, &s); err == nil {
 		err = r.host.canResume(s.Hardware, s.Host)
 	}
@@ -61,44 +60,14 @@ func (r *Runtime) load(ctx context.Context, f driver.Folder, want origin) (*vmm.
 		err = errors.New("it is of another image, network mode or number of CPUs")
 	}
 	if err != nil {
+		delta.Close()
 		return nil, s, fmt.Errorf("%w: %w", driver.ErrUnusable, err)
 	}
-
-	read := make(chan error, 1)
-	go func() { read <- delta.ReadPages() }()
-	v, err := r.spawn(ctx, f, s.origin, vmm.Config{Disk: f.Disk(), Devices: s.Devices})
-	readErr := <-read
-	if err != nil {
-		return nil, s, err
-	}
-	if err = readErr; err == nil {
-		err = delta.Apply(v.RAM)
-	}
-	if err == nil {
-		err = v.LoadDevices(ctx)
-	}
-	if err != nil {
-		v.Close()
-		return nil, s, err
-	}
-	return v, s, nil
+	return delta, s, nil
 }
 
-// spawn completes config, and returns a VMM that takes commands.
-func (r *Runtime) spawn(ctx context.Context, f driver.Folder, o origin, config vmm.Config) (v *vmm.VMM, err error) {
-	config.Hardware, config.QEMU, config.Launcher, config.Dir = o.Hardware, r.qemu, r.launcher, f.Dir
-	if config.Image, err = r.config.Images.Path(o.ImageDigest); err != nil {
-		return nil, err
-	}
-	if v, err = vmm.Spawn(ctx, config); err != nil {
-		return nil, err
-	}
-	if err := v.Ready(ctx, o.Hardware); err != nil {
-		v.Close()
-		if complaint := v.Complaint(); complaint != "" {
-			err = errors.New(complaint)
-		}
-		return nil, fmt.Errorf("the VMM did not start: %w", err)
-	}
-	return v, nil
+// configure describes a VMM for a folder, all but what it is to run.
+func (r *Runtime) configure(f driver.Folder, o origin) (vmm.Config, error) {
+	image, err := r.config.Images.Path(o.ImageDigest)
+	return vmm.Config{Hardware: o.Hardware, QEMU: r.qemu, Launcher: r.launcher, Dir: f.Dir, Image: image, Disk: f.Disk()}, err
 }

@@ -41,10 +41,35 @@ func (r *Runtime) loadTemplate(ctx context.Context, f driver.Folder, machine con
 
 // Load implements driver.Runtime.
 func (r *Runtime) Load(ctx context.Context, f driver.Folder, machine controller.Machine) (driver.Paused, error) {
-	v, s, err := r.load(ctx, f, r.originOf(machine))
+	delta, s, err := r.openImage(f, r.originOf(machine))
 	if err != nil {
 		return driver.Paused{}, err
 	}
+	defer delta.Close()
+	config, err := r.configure(f, s.origin)
+	if err != nil {
+		return driver.Paused{}, err
+	}
+	config.Devices = s.Devices
+	checked := make(chan error, 1)
+	go func() { checked <- delta.Check() }()
+	v, err := vmm.Spawn(ctx, config)
+	checkErr := <-checked
+	if err != nil {
+		return driver.Paused{}, err
+	}
+	if err = checkErr; err == nil {
+		err = v.Load(ctx, delta)
+	}
+	if err != nil {
+		v.Close()
+		return driver.Paused{}, err
+	}
+	return paused(v, f, s)
+}
+
+// paused hands over a VMM that has loaded a folder's image.
+func paused(v *vmm.VMM, f driver.Folder, s saved) (driver.Paused, error) {
 	// It need not be synced: no VMM outlives a crash of the host.
 	text, _ := json.Marshal(s.origin)
 	if old, _ := os.ReadFile(f.Path(originFile)); string(old) != string(text) {

@@ -145,7 +145,7 @@ func (t *templates) close() {
 
 // boot starts a kernel in a scratch folder, and calls use once its agent is up.
 func (r *Runtime) boot(ctx context.Context, digest string, hardware vmm.Hardware, use func(*vmm.VMM, driver.Folder) error) error {
-	dir, err := os.MkdirTemp(filepath.Join(r.config.Dir, "scratch"), "boot-")
+	dir, err := os.MkdirTemp(filepath.Join(r.config.Dir, scratchDir), "boot-")
 	if err != nil {
 		return err
 	}
@@ -154,10 +154,12 @@ func (r *Runtime) boot(ctx context.Context, digest string, hardware vmm.Hardware
 	if err := errors.Join(driver.FormatDisk(ctx, f.Disk()), memory.NewBase(dir, hardware.RAM())); err != nil {
 		return err
 	}
-	v, err := r.spawn(ctx, f, origin{Hardware: hardware, ImageDigest: digest}, vmm.Config{
-		Disk: f.Disk(),
-		Boot: &vmm.Boot{Kernel: r.kernel.Image, Initramfs: r.initramfs, Args: hardware.KernelArgs(r.host.TSCKHz)},
-	})
+	config, err := r.configure(f, origin{Hardware: hardware, ImageDigest: digest})
+	if err != nil {
+		return err
+	}
+	config.Boot = &vmm.Boot{Kernel: r.kernel.Image, Initramfs: r.initramfs, Args: hardware.KernelArgs(r.host.TSCKHz)}
+	v, err := vmm.Spawn(ctx, config)
 	if err != nil {
 		return err
 	}

@@ -23,7 +23,6 @@ type vm struct {
 
 func (v *vm) Pipe() io.ReadWriteCloser           { return v.VMM.Pipe }
 func (v *vm) Ping(ctx context.Context) error     { return v.Control.Ping(ctx) }
-func (v *vm) Pause(ctx context.Context) error    { return v.Control.Stop(ctx) }
 func (v *vm) Continue(ctx context.Context) error { return v.Control.Continue(ctx) }
 func (v *vm) Halted() <-chan struct{}            { return v.Control.Halted() }
 

@@ -1,6 +1,6 @@
 // Command rouse-guest is PID 1 in every sandbox. Being small and static, it is
-// also what roused runs on the host to confine a VMM or keep a gVisor sandbox, and a
-// sandbox's SFTP server.
+// also what roused runs on the host to confine a VMM or keep a gVisor sandbox, a
+// sandbox's SFTP server, and the app of a spare VM's rehearsal.
 package main
 
 import (
@@ -9,6 +9,7 @@ import (
 
 	"github.com/rouse-vm/rouse/guest/agent"
 	"github.com/rouse-vm/rouse/guest/agent/process"
+	"github.com/rouse-vm/rouse/guest/standin"
 	"github.com/rouse-vm/rouse/gvisor/keeper"
 	"github.com/rouse-vm/rouse/ignite/jail"
 )
@@ -20,6 +21,8 @@ func main() {
 		run = jail.Enter
 	case keeper.Name:
 		run = keeper.Main
+	case standin.Program:
+		run = standin.Main
 	case process.SFTPServer:
 		run = process.ServeSFTP
 	}

@@ -32,7 +32,7 @@ func Main(m *testing.M) {
 }
 
 // Open returns a driver that is closed with the test, its one runtime, and the base image.
-func Open[R driver.Runtime](t *testing.T, warmCache api.Size, build func(dir, agent string, images *image.Store) R) (*driver.Driver, R, string) {
+func Open[R driver.Runtime](t *testing.T, warmCache api.Size, build func(dir, agent string, images *image.Store) R, options ...func(*driver.Config)) (*driver.Driver, R, string) {
 	t.Helper()
 	needs.Setup(t)
 	must := (&Box{t: t}).Must
@@ -42,7 +42,11 @@ func Open[R driver.Runtime](t *testing.T, warmCache api.Size, build func(dir, ag
 	images, err := image.NewStore(filepath.Join(dir, "images"), assets.BusyBox())
 	must(err)
 	runtime := build(filepath.Join(dir, "runtime"), agent, images)
-	d, err := driver.New(t.Context(), driver.Config{Dir: filepath.Join(dir, "sandboxes"), WarmCache: warmCache, Runtimes: []driver.Runtime{runtime}})
+	config := driver.Config{Dir: filepath.Join(dir, "sandboxes"), WarmCache: warmCache, Runtimes: []driver.Runtime{runtime}}
+	for _, option := range options {
+		option(&config)
+	}
+	d, err := driver.New(t.Context(), config)
 	must(err)
 	t.Cleanup(func() { must(d.Close()) })
 	base, err := images.Base(t.Context())

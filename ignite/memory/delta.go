@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -50,11 +51,8 @@ type Delta struct {
 	memorySize int64
 	runs       []run
 	pages      []byte
-
-	// Until ReadPages, these stand for pages.
-	unread   *io.SectionReader
-	pagesSum uint32
-	file     *os.File
+	pagesSum   uint32
+	file       view // set by Open
 }
 
 func (d *Delta) writeTo(w io.Writer) error {
@@ -72,15 +70,12 @@ func (d *Delta) writeTo(w io.Writer) error {
 	return err
 }
 
-// parseDelta reads all but the pages.
-func parseDelta(file io.ReaderAt, size int64) (*Delta, error) {
+// parseDelta checks all but the pages.
+func parseDelta(file []byte) (*Delta, error) {
 	var h header
-	headerSize := int64(binary.Size(h))
-	if size < headerSize {
+	size, headerSize := int64(len(file)), int64(binary.Size(h))
+	if _, err := binary.Decode(file, binary.LittleEndian, &h); err != nil {
 		return nil, errDamaged
-	}
-	if err := binary.Read(io.NewSectionReader(file, 0, size), binary.LittleEndian, &h); err != nil {
-		return nil, err
 	}
 	if string(h.Magic[:]) == magic && h.Version != version {
 		return nil, unusable("its format is version %d, and this build reads %d", h.Version, version)
@@ -91,18 +86,12 @@ func parseDelta(file io.ReaderAt, size int64) (*Delta, error) {
 	if pagesAt > size {
 		return nil, errDamaged
 	}
-	head := make([]byte, pagesAt)
-	if _, err := file.ReadAt(head, 0); err != nil {
-		return nil, err
-	}
+	head := bytes.Clone(file[:pagesAt])
 	if crc32.Checksum(head[:sumAt], castagnoli) != binary.LittleEndian.Uint32(head[sumAt:]) {
 		return nil, errDamaged
 	}
-	d := &Delta{
-		State: head[headerSize:runsAt], memorySize: h.MemorySize,
-		unread: io.NewSectionReader(file, pagesAt, size-pagesAt), pagesSum: h.PagesSum,
-	}
-	left := d.unread.Size()
+	d := &Delta{State: head[headerSize:runsAt], memorySize: h.MemorySize, pages: file[pagesAt:], pagesSum: h.PagesSum}
+	left := size - pagesAt
 	for entry := range slices.Chunk(head[runsAt:sumAt], runSize) {
 		r := run{binary.LittleEndian.Uint32(entry), binary.LittleEndian.Uint32(entry[4:])}
 		if left -= int64(r.size()); r.count == 0 || r.offset()+int64(r.size()) > h.MemorySize || left < 0 {
@@ -126,7 +115,16 @@ func Open(dir string, size int64) (*Delta, error) {
 	if err != nil {
 		return nil, err
 	}
-	d, err := parseDelta(file, info.Size())
+	defer file.Close()
+	whole, err := mapFile(file, info.Size())
+	if err != nil {
+		return nil, err
+	}
+	var d *Delta
+	err = guarded(func() (err error) {
+		d, err = parseDelta(whole)
+		return err
+	})
 	switch {
 	case err != nil:
 	case d.memorySize != size:
@@ -134,26 +132,26 @@ func Open(dir string, size int64) (*Delta, error) {
 	case base.Size() != size:
 		err = unusable("it is truncated, at %d of %d bytes", base.Size(), size)
 	default:
-		d.file = file
+		d.file = whole
 		return d, nil
 	}
-	return nil, errors.Join(err, file.Close())
+	whole.close()
+	return nil, err
 }
 
-// ReadPages reads and checks the rest. It is apart from Open so that a VMM can start meanwhile.
-func (d *Delta) ReadPages() error {
-	d.pages = make([]byte, d.unread.Size())
-	if _, err := io.ReadFull(d.unread, d.pages); err != nil {
-		return err
-	}
-	if crc32.Checksum(d.pages, castagnoli) != d.pagesSum {
-		return errDamaged
-	}
-	return nil
+// Check reads and checks the pages. It is apart from Open so that a VMM can start meanwhile.
+func (d *Delta) Check() error {
+	d.file.load(Span{0, int64(len(d.file))})
+	return guarded(func() error {
+		if crc32.Checksum(d.pages, castagnoli) != d.pagesSum {
+			return errDamaged
+		}
+		return nil
+	})
 }
 
-// Apply writes the pages that were read into a VMM that has mapped the base.
+// Apply writes the checked pages into a VMM that has mapped the base.
 func (d *Delta) Apply(ram RAM) error { return ram.transfer(unix.ProcessVMWritev, d.runs, d.pages) }
 
 // Close closes what Open opened.
-func (d *Delta) Close() error { return d.file.Close() }
+func (d *Delta) Close() { d.file.close() }

@@ -36,7 +36,8 @@ func load(t *testing.T, dir string) ([]byte, RAM) {
 	if _, err := os.Stat(filepath.Join(dir, deltaFile)); err == nil {
 		delta, err := Open(dir, testSize)
 		must(t, err)
-		must(t, errors.Join(delta.ReadPages(), delta.Apply(ram), delta.Close()))
+		defer delta.Close()
+		must(t, errors.Join(delta.Check(), delta.Apply(ram)))
 	}
 	return pages, ram
 }
@@ -95,11 +96,11 @@ func encode(d Delta) []byte {
 }
 
 func decode(file []byte) (*Delta, error) {
-	d, err := parseDelta(bytes.NewReader(file), int64(len(file)))
+	d, err := parseDelta(file)
 	if err != nil {
 		return nil, err
 	}
-	return d, d.ReadPages()
+	return d, d.Check()
 }
 
 func TestADeltaWithAnyByteChangedOrMissingIsUnusable(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"iter"
 	"os"
 	"slices"
 	"strings"
@@ -29,12 +30,29 @@ func extend(runs []run, page uint32) []run {
 	return append(runs, run{page, 1})
 }
 
+// eachPage pairs the pages of runs with their contents, which lie end to end.
+func eachPage(runs []run, contents []byte) iter.Seq2[uint32, []byte] {
+	return func(yield func(uint32, []byte) bool) {
+		at := 0
+		for _, r := range runs {
+			for page := r.first; page < r.first+r.count; page, at = page+1, at+pageSize {
+				if !yield(page, contents[at:at+pageSize]) {
+					return
+				}
+			}
+		}
+	}
+}
+
 // RAM is a guest's memory inside a VMM: a private mapping of a base file.
 type RAM struct {
 	pid     int
 	address uintptr
 	size    int64
 }
+
+// Address is where the VMM has it.
+func (m RAM) Address() uintptr { return m.address }
 
 // Find locates the mapping in a process. It is the only private, writable
 // mapping of a base file there.

@@ -60,6 +60,11 @@ func (c *Client) migrate(ctx context.Context, command, uri string) error {
 	_, err := run[none](ctx, c, command, struct {
 		URI string `json:"uri"`
 	}{uri})
+	return c.outcome(ctx, err)
+}
+
+// outcome waits for the end of a load or save, whose command gave err.
+func (c *Client) outcome(ctx context.Context, err error) error {
 	if err == nil {
 		select {
 		case outcome := <-c.migrated:

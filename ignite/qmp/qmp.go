@@ -79,9 +79,9 @@ func (c *Client) readLoop(r io.Reader) error {
 		switch {
 		case m.Event == "SHUTDOWN":
 			halt()
-		case m.Event == "MIGRATION" && m.Data.Status == "completed":
+		case m.Event == "MIGRATION" && m.Data.Status == "completed", m.Event == "JOB_STATUS_CHANGE" && m.Data.Status == "pending":
 			replace(c.migrated, nil)
-		case m.Event == "MIGRATION" && m.Data.Status == "failed":
+		case m.Event == "MIGRATION" && m.Data.Status == "failed", m.Event == "JOB_STATUS_CHANGE" && m.Data.Status == "aborting":
 			replace(c.migrated, ErrMigrationFailed)
 		case m.Event == "BLOCK_IO_ERROR":
 			replace(c.stalled, none{})

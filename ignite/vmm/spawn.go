@@ -25,6 +25,8 @@ const (
 	nicFD
 	kernelFD
 	initramfsFD
+	// An emulated spare has these in the place of a kernel.
+	writerFD, snapshotFD = kernelFD, initramfsFD
 )
 
 func fdPath(fd int) string { return fmt.Sprintf("/dev/fdset/%d", fd) }
@@ -39,7 +41,7 @@ type Config struct {
 	Dir string
 	// Image is the read-only disk, and Disk the writable one.
 	Image, Disk string
-	// Devices is the state for LoadDevices, and Boot what to boot instead.
+	// Devices is the state for Load, and Boot what to boot instead.
 	Devices []byte
 	Boot    *Boot
 }
@@ -51,8 +53,18 @@ type Boot struct {
 	Args      string
 }
 
-// Spawn starts a VMM with its guest paused, and does not wait for it to be Ready.
+// Spawn starts a VMM with its guest paused, and returns once it takes commands.
 func Spawn(ctx context.Context, config Config) (*VMM, error) {
+	devices, err := memoryFile(config.Devices)
+	if err != nil {
+		return nil, err
+	}
+	defer devices.Close()
+	return spawn(ctx, config, devices, nil)
+}
+
+// spawn gives the VMM more arguments and files, after the usual ones.
+func spawn(ctx context.Context, config Config, devices *os.File, moreArgs []string, moreFiles ...*os.File) (*VMM, error) {
 	var files fileList
 	defer files.close()
 	files.add(memory.OpenBase(config.Dir))
@@ -61,9 +73,9 @@ func Spawn(ctx context.Context, config Config) (*VMM, error) {
 	files.add(unixsock.ListenFile(filepath.Join(config.Dir, channelSocket)))
 	files.add(os.Open(config.Image))
 	files.add(os.OpenFile(config.Disk, os.O_RDWR, 0))
-	files.add(readOnlyMemoryFile(config.Devices))
+	files.add(reopen(devices, os.O_RDONLY))
 	files.add(unixsock.ListenFile(NICSocket(config.Dir)))
-	spec := jail.Spec{Args: config.args(), LockFD: lockFD, KVM: config.KVM, MaxFileSize: driver.DiskSize}
+	spec := jail.Spec{Args: append(config.args(), moreArgs...), LockFD: lockFD, KVM: config.KVM, MaxFileSize: driver.DiskSize}
 	if boot := config.Boot; boot != nil {
 		files.add(os.Open(boot.Kernel))
 		files.add(readOnlyMemoryFile(boot.Initramfs))
@@ -73,7 +85,7 @@ func Spawn(ctx context.Context, config Config) (*VMM, error) {
 	if files.err != nil {
 		return nil, files.err
 	}
-	cmd, err := jail.Command(config.Launcher, spec, files.open[1:])
+	cmd, err := jail.Command(config.Launcher, spec, append(files.open[1:], moreFiles...))
 	if err != nil {
 		return nil, err
 	}
@@ -82,10 +94,18 @@ func Spawn(ctx context.Context, config Config) (*VMM, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start a confined VMM, which needs user namespaces: %w", err)
 	}
-	v := &VMM{Process: p, dir: config.Dir}
-	if err := v.dial(ctx); err != nil {
+	v := &VMM{Process: p, dir: config.Dir, hardware: config.Hardware}
+	err = v.dial(ctx)
+	// While we hold its sockets too, its end would go unnoticed.
+	if files.close(); err == nil {
+		err = v.ready(ctx)
+	}
+	if err != nil {
 		v.Close()
-		return nil, err
+		if complaint := v.Complaint(); complaint != "" {
+			err = errors.New(complaint)
+		}
+		return nil, fmt.Errorf("the VMM did not start: %w", err)
 	}
 	return v, nil
 }
@@ -128,13 +148,4 @@ func (l *fileList) close() {
 	for _, file := range l.open {
 		_ = file.Close()
 	}
-}
-
-func readOnlyMemoryFile(data []byte) (*os.File, error) {
-	file, err := memoryFile(data)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return reopen(file, os.O_RDONLY)
 }

@@ -14,8 +14,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/rouse-vm/rouse/ignite/memory"
 	"github.com/rouse-vm/rouse/ignite/qmp"
 	"github.com/rouse-vm/rouse/internal/driver"
@@ -27,13 +25,14 @@ const (
 	lockFile      = "vmm.lock"
 	controlSocket = "control.sock"
 	channelSocket = "channel.sock"
+	nicSocket     = "nic.sock"
 
 	// maxDeviceState is far above the state of any machine that we make.
 	maxDeviceState = 16 << 20
 )
 
 // NICSocket is where the VMM that lives in dir takes the other end of its NIC.
-func NICSocket(dir string) string { return filepath.Join(dir, "nic.sock") }
+func NICSocket(dir string) string { return filepath.Join(dir, nicSocket) }
 
 // VMM is a live QEMU.
 type VMM struct {
@@ -45,7 +44,8 @@ type VMM struct {
 	// RAM is the guest's memory.
 	RAM memory.RAM
 
-	dir string
+	dir      string
+	hardware Hardware
 }
 
 // Adopt takes over the VMM that lives in dir. It returns nil if none does.
@@ -54,9 +54,9 @@ func Adopt(ctx context.Context, dir string, hardware Hardware) (*VMM, error) {
 	if p == nil {
 		return nil, err
 	}
-	v := &VMM{Process: p, dir: dir}
+	v := &VMM{Process: p, dir: dir, hardware: hardware}
 	if err = v.dial(ctx); err == nil {
-		err = v.Ready(ctx, hardware)
+		err = v.ready(ctx)
 	}
 	if err != nil {
 		v.Close()
@@ -86,10 +86,10 @@ func (v *VMM) Redial(ctx context.Context) error {
 	return err
 }
 
-// Ready waits until the VMM takes commands.
-func (v *VMM) Ready(ctx context.Context, hardware Hardware) (err error) {
+// ready waits until the VMM takes commands.
+func (v *VMM) ready(ctx context.Context) (err error) {
 	if err = v.Control.Greet(ctx); err == nil {
-		v.RAM, err = memory.Find(v.PID(), hardware.RAM())
+		v.RAM, err = memory.Find(v.PID(), v.hardware.RAM())
 	}
 	return err
 }
@@ -114,9 +114,12 @@ func (v *VMM) SaveDevices(ctx context.Context) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, maxDeviceState))
 }
 
-// LoadDevices loads the state that Config.Devices gave. The guest's memory must
-// be in place. If QEMU refuses the state, the error wraps driver.ErrUnusable.
-func (v *VMM) LoadDevices(ctx context.Context) error {
+// Load loads a checked delta, and then the state that Config.Devices gave. If QEMU
+// refuses that, the error wraps driver.ErrUnusable.
+func (v *VMM) Load(ctx context.Context, delta *memory.Delta) error {
+	if err := delta.Apply(v.RAM); err != nil {
+		return err
+	}
 	err := v.Control.Load(ctx, devicesFD)
 	if !errors.Is(err, qmp.ErrMigrationFailed) {
 		return err
@@ -159,21 +162,4 @@ func (v *VMM) Release() {
 	if v.Pipe != nil {
 		_ = v.Pipe.Close()
 	}
-}
-
-func memoryFile(data []byte) (*os.File, error) {
-	fd, err := unix.MemfdCreate("rouse", unix.MFD_CLOEXEC)
-	if err != nil {
-		return nil, fmt.Errorf("make a file in memory: %w", err)
-	}
-	file := os.NewFile(uintptr(fd), "memfd")
-	if _, err := file.WriteAt(data, 0); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
-}
-
-// reopen changes a file's access mode, which QEMU wants to match its use.
-func reopen(file *os.File, mode int) (*os.File, error) {
-	return os.OpenFile(fmt.Sprintf("/proc/self/fd/%d", file.Fd()), mode, 0)
 }

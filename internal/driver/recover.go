@@ -98,6 +98,8 @@ func (d *Driver) Abandon() {
 		}
 		i.busy.Unlock()
 	}
+	d.spares.stop()
+	d.spares.maker.Wait()
 	d.warm.mu.Lock()
 	defer d.warm.mu.Unlock()
 	for _, entry := range d.warm.entries {

@@ -41,16 +41,7 @@ func copyData(ctx context.Context, target, source *os.File) error {
 	if err := target.Truncate(info.Size()); err != nil {
 		return err
 	}
-	for end := int64(0); ; {
-		start, err := source.Seek(end, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if end, err = source.Seek(start, unix.SEEK_HOLE); err != nil {
-			return err
-		}
+	return EachExtent(source, func(start, end int64) error {
 		_, sourceErr := source.Seek(start, io.SeekStart)
 		_, targetErr := target.Seek(start, io.SeekStart)
 		if err := errors.Join(sourceErr, targetErr); err != nil {
@@ -61,6 +52,25 @@ func copyData(ctx context.Context, target, source *os.File) error {
 			if err := errors.Join(err, ctx.Err()); err != nil {
 				return err
 			}
+		}
+		return nil
+	})
+}
+
+// EachExtent visits the parts of a file that are not holes. It moves the file's position.
+func EachExtent(file *os.File, visit func(start, end int64) error) error {
+	for end := int64(0); ; {
+		start, err := file.Seek(end, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if end, err = file.Seek(start, unix.SEEK_HOLE); err != nil {
+			return err
+		}
+		if err := visit(start, end); err != nil {
+			return err
 		}
 	}
 }

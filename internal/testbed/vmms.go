@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -18,7 +19,18 @@ func Runtime() string { return cmp.Or(os.Getenv("ROUSE_TEST_RUNTIME"), "microvm"
 
 // VMMs returns the process IDs of this server's VMMs and gVisor keepers, paused and orphaned ones too.
 // They are known by having a file or folder of its data folder open.
-func (s *Server) VMMs() []int { return append(s.processes("qemu-system"), s.processes(keeper.Name)...) }
+func (s *Server) VMMs() []int {
+	return slices.DeleteFunc(s.allVMMs(), func(pid int) bool { return !s.hasOpen(pid, "/states/") })
+}
+
+// Spares returns those that are made ahead, and that VMMs leaves out.
+func (s *Server) Spares() []int {
+	return slices.DeleteFunc(s.allVMMs(), func(pid int) bool { return !s.hasOpen(pid, "/spares/") })
+}
+
+func (s *Server) allVMMs() []int {
+	return append(s.processes("qemu-system"), s.processes(keeper.Name)...)
+}
 
 // Redis returns the process IDs of this server's private Redis.
 func (s *Server) Redis() []int { return s.processes("redis-server") }
@@ -35,21 +47,23 @@ func (s *Server) processes(program string) []int {
 			continue
 		}
 		dir := filepath.Join("/proc", entry.Name())
-		if name, _ := os.ReadFile(filepath.Join(dir, "comm")); strings.HasPrefix(string(name), program) && s.hasDataOpen(dir) {
+		if name, _ := os.ReadFile(filepath.Join(dir, "comm")); strings.HasPrefix(string(name), program) && s.hasOpen(pid, "") {
 			found = append(found, pid)
 		}
 	}
 	return found
 }
 
-func (s *Server) hasDataOpen(process string) bool {
+// hasOpen reports whether a process has a file of the server open, with part in its path.
+func (s *Server) hasOpen(pid int, part string) bool {
+	process := filepath.Join("/proc", strconv.Itoa(pid))
 	root, err := filepath.EvalSymlinks(s.Root)
 	if err != nil {
 		return false
 	}
 	links, _ := filepath.Glob(filepath.Join(process, "fd", "*"))
 	for _, link := range append(links, filepath.Join(process, "cwd")) {
-		if path, _ := os.Readlink(link); strings.HasPrefix(path, root+"/") {
+		if path, _ := os.Readlink(link); strings.HasPrefix(path, root+"/") && strings.Contains(path[len(root):], part) {
 			return true
 		}
 	}
@@ -71,7 +85,7 @@ func (s *Server) killVMMs() error {
 	defer s.removeCgroups()
 	return Poll(context.Background(), func() (bool, error) {
 		// One that is just starting still has the name of roused.
-		left := append(s.processes("roused"), s.VMMs()...)
+		left := append(s.processes("roused"), s.allVMMs()...)
 		for _, pid := range left {
 			_ = syscall.Kill(pid, syscall.SIGKILL)
 		}

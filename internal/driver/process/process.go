@@ -81,6 +81,19 @@ func Evict(lockPath string) error {
 	return err
 }
 
+// IsHeld reports whether a process holds a lock.
+func IsHeld(lockPath string) (bool, error) {
+	lock, err := os.Open(lockPath)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	defer lock.Close()
+	pid, err := holder(lock)
+	return pid != 0, err
+}
+
 // holder returns the ID of the live process that holds the POSIX lock on a file, or 0.
 // Unlike a stored process ID, a lock cannot outlive its holder.
 func holder(lock *os.File) (int, error) {
