@@ -25,8 +25,8 @@ func TestAGuestUsesNoMoreThanItsCPUs(t *testing.T) {
 	b.Shell("for n in 1 2 3 4; do timeout 2 sh -c 'while :; do :; done' & done; wait")
 	after, err := b.Instance.Usage()
 	must(t, err)
-	const oneQuota = 0.2
-	if used, passed := after.CPUSeconds-before.CPUSeconds, time.Since(start).Seconds(); used <= 0 || used > passed+oneQuota {
+	const saved = 0.3
+	if used, passed := after.CPUSeconds-before.CPUSeconds, time.Since(start).Seconds(); used <= 0 || used > passed+saved {
 		t.Errorf("one CPU worked for %.2f s in %.2f s", used, passed)
 	}
 }

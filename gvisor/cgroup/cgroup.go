@@ -92,18 +92,15 @@ func (g Group) Create(limits Limits) error {
 		}
 	}
 	quota, memory := strconv.Itoa(limits.CPUs*period), strconv.FormatInt(limits.Memory, 10)
-	var err, swapErr error
+	// The burst lets a sandbox that has been idle use one period's time that it saved, as a wake does.
+	var err error
 	if g.V2 {
-		err = errors.Join(write(g.CPU, "cpu.max", quota+" "+strconv.Itoa(period)),
-			write(g.CPU, "cgroup.subtree_control", "+memory +pids"), write(guest.Memory, "memory.max", memory))
-		swapErr = write(guest.Memory, "memory.swap.max", "0")
+		err = errors.Join(write(g.CPU, "cpu.max", quota+" "+strconv.Itoa(period)), offer(g.CPU, "cpu.max.burst", quota),
+			write(g.CPU, "cgroup.subtree_control", "+memory +pids"),
+			write(guest.Memory, "memory.max", memory), offer(guest.Memory, "memory.swap.max", "0"))
 	} else {
-		err = errors.Join(write(g.CPU, "cpu.cfs_quota_us", quota), write(guest.Memory, "memory.limit_in_bytes", memory))
-		swapErr = write(guest.Memory, "memory.memsw.limit_in_bytes", memory)
-	}
-	// A kernel without swap has no such file.
-	if !errors.Is(swapErr, fs.ErrNotExist) {
-		err = errors.Join(err, swapErr)
+		err = errors.Join(write(g.CPU, "cpu.cfs_quota_us", quota), offer(g.CPU, "cpu.cfs_burst_us", quota),
+			write(guest.Memory, "memory.limit_in_bytes", memory), offer(guest.Memory, "memory.memsw.limit_in_bytes", memory))
 	}
 	return errors.Join(err, write(guest.PIDs, "pids.max", strconv.Itoa(limits.Tasks)))
 }
@@ -196,6 +193,14 @@ func sum(dir, file string, names ...string) (total int64, err error) {
 		}
 	}
 	return total, err
+}
+
+// offer writes a file that a kernel without swap or bursts does not have.
+func offer(dir, name, value string) error {
+	if err := write(dir, name, value); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 func write(dir, name, value string) error {
