@@ -12,9 +12,14 @@ import (
 	"github.com/rouse-vm/rouse/guest/standin"
 	"github.com/rouse-vm/rouse/gvisor/keeper"
 	"github.com/rouse-vm/rouse/ignite/jail"
+	"github.com/rouse-vm/rouse/internal/version"
 )
 
 func main() {
+	if len(os.Args) == 2 && os.Args[1] == "--version" {
+		fmt.Println("rouse-guest version", version.String())
+		return
+	}
 	run := agent.Main
 	switch os.Args[0] {
 	case jail.Launcher:
