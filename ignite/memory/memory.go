@@ -23,6 +23,8 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rouse-vm/rouse/internal/durable"
 	"github.com/rouse-vm/rouse/internal/sparse"
 )
@@ -37,7 +39,21 @@ const (
 // NewBase gives a folder a base of zeros.
 func NewBase(dir string, size int64) error {
 	path := filepath.Join(dir, baseFile)
-	return errors.Join(Delete(dir), os.WriteFile(path, nil, 0o600), os.Truncate(path, size))
+	return errors.Join(Delete(dir), os.WriteFile(path, nil, 0o600), os.Truncate(path, size), fillHoles(path, size))
+}
+
+// fillHoles is for tmpfs, where even the read of a mapped hole takes space. Without any, the
+// VMM would die of SIGBUS.
+func fillHoles(path string, size int64) error {
+	var fileSystem unix.Statfs_t
+	if err := unix.Statfs(path, &fileSystem); err != nil || fileSystem.Type != unix.TMPFS_MAGIC {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.NewSyscallError("fallocate", unix.Fallocate(int(file.Fd()), 0, 0, size)), file.Close())
 }
 
 // OpenBase opens a folder's base for a VMM to map.

@@ -32,7 +32,10 @@ func Save(ctx context.Context, dir string, ram RAM, state []byte) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(s.delta.writeTo(file), file.Close())
+	if err = errors.Join(s.delta.writeTo(file), file.Close()); err != nil {
+		_ = os.Remove(path)
+	}
+	return err
 }
 
 // saver gathers the pages that differ from the base in a delta, and empties that
@@ -97,6 +100,9 @@ func (s *saver) copyBase(ctx context.Context) error {
 	}
 	if err := sparse.Copy(ctx, path, temp); err != nil {
 		return err
+	}
+	if err := fillHoles(temp, s.delta.memorySize); err != nil {
+		return errors.Join(err, os.Remove(temp))
 	}
 	if err := errors.Join(os.Rename(temp, path), s.base.Close()); err != nil {
 		return err
