@@ -17,10 +17,12 @@ import (
 
 const (
 	samplesOfARun = 120
+	restTime      = 30 * time.Second
 	// Under load a figure is flat if it ends within this part, plus the noise, of where it settled.
 	flatPart, noise = 0.15, 16
-	// restNoise is how many descriptors or goroutines more a server may have once all work is gone.
-	restNoise = 4
+	// restNoise is how many descriptors or goroutines more a server may have once all work is
+	// gone. They are for its spare VMMs and its pool of connections to Redis.
+	restNoise = 16
 )
 
 // sample has what the server's processes hold, by name.
@@ -101,7 +103,9 @@ func (r *run) atRest(ctx context.Context, before sample) (now sample, err error)
 		return nil, err
 	}
 	var leaks error
-	err = testbed.Poll(ctx, func() (_ bool, err error) {
+	limited, cancel := context.WithTimeout(ctx, restTime)
+	defer cancel()
+	err = testbed.Poll(limited, func() (_ bool, err error) {
 		r.HTTP.CloseIdleConnections()
 		r.Client.Close()
 		now, err = r.sample(ctx)
@@ -117,5 +121,10 @@ func (r *run) atRest(ctx context.Context, before sample) (now sample, err error)
 		fmt.Printf("With no sandbox, roused had %.0f goroutines and %.0f descriptors before, and has %.0f and %.0f.\n",
 			before["roused, goroutines"], before["roused, descriptors"], now["roused, goroutines"], now["roused, descriptors"])
 	}
-	return now, errors.Join(leaks, err)
+	if leaks != nil {
+		proc, _ := procfs.NewProc(r.PID())
+		open, _ := proc.FileDescriptorTargets()
+		return now, fmt.Errorf("%w\nroused has open: %s", leaks, open)
+	}
+	return now, err
 }
