@@ -70,8 +70,8 @@ func run(selected []row, o options) (err error) {
 		r, err := row.measure(ctx, lab)
 		if err != nil {
 			// The other rows are still worth their time.
-			failed = errors.Join(failed, fmt.Errorf("%s on %s: %w", row.name, row.runtime, err))
-			fmt.Fprintf(os.Stderr, "%s on %s failed\n", row.name, row.runtime)
+			failed = errors.Join(failed, fmt.Errorf("%s on %s failed", row.name, row.runtime))
+			fmt.Fprintf(os.Stderr, "%s on %s failed: %v\n", row.name, row.runtime, err)
 			if ctx.Err() != nil {
 				break
 			}
