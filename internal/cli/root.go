@@ -100,6 +100,13 @@ func cancelOnSignal(cmd *cobra.Command, _ []string) {
 	cmd.SetContext(ctx)
 }
 
+// habits are other tools' verbs. By spelling alone, the nearest to run would be rm.
+var habits = map[string]string{
+	"run": "new", "ps": "list", "status": "get", "inspect": "get", "stop": "park", "pause": "park", "start": "wake", "resume": "wake",
+	"delete": "rm", "kill": "rm", "clone": "fork", "images": "image list", "pull": "image import", "version": "--version",
+	"backup": "snapshot export", "export": "snapshot export", "restore": "snapshot restore",
+}
+
 // group returns a command that only holds others. Unlike cobra's default, it
 // fails on a mistyped verb.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
@@ -111,6 +118,9 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return cmd.Help()
+			}
+			if ours, ok := habits[args[0]]; ok && !cmd.HasParent() {
+				return usageErrorf("unknown command %q: did you mean %q?", args[0], ours)
 			}
 			if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
 				return usageErrorf("unknown command %q: did you mean %q?", args[0], similar[0])

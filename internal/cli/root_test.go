@@ -35,6 +35,9 @@ func runAgainst(t *testing.T, handler http.HandlerFunc, args ...string) outcome 
 func TestAMistakenCommandLineNeverReachesTheServer(t *testing.T) {
 	for line, want := range map[string]string{
 		"lsit":                                  `did you mean "list"?`,
+		"run web":                               `did you mean "new"?`,
+		"set web --memory 1g":                   "restore a snapshot with --cpus and --memory",
+		"snapshot import":                       "snapshot import FILE",
 		"snapshot crate a b":                    `did you mean "create"?`,
 		"new web":                               "a name goes after --name",
 		"new --name=":                           "it is empty",

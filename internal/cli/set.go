@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"slices"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/rouse-vm/rouse/api"
 )
@@ -18,12 +20,12 @@ type setFlags struct {
 }
 
 func (a *app) setCommand() *cobra.Command {
+	const fixed = "For another image use upgrade; for another size, restore a snapshot with --cpus and --memory."
 	var f setFlags
 	cmd := &cobra.Command{
 		Use:   "set SB",
 		Short: "Change the settings that you name, and leave the rest",
-		Long: `Change the settings that you name, and leave the rest. For another image use
-upgrade; for another size, restore a snapshot with --cpus and --memory.`,
+		Long:  "Change the settings that you name, and leave the rest.\n" + fixed,
 		Example: `  rouse set web --idle-ttl 10m --ttl none
   rouse set web --label team=search --remove-label draft
   rouse set db --snapshot-every 1h --snapshot-keep 24 --before-park 'redis-cli save'`,
@@ -61,6 +63,12 @@ upgrade; for another size, restore a snapshot with --cpus and --memory.`,
 	f.automation.add(flags)
 	cmd.MarkFlagsMutuallyExclusive("secret", "no-secrets")
 	completeFlag(cmd, "secret", a.complete(secretNames))
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && slices.Contains([]string{"image", "cpus", "memory"}, unknown.GetSpecifiedName()) {
+			return usageErrorf("--%s is fixed at create. %s", unknown.GetSpecifiedName(), fixed)
+		}
+		return usageErrorf("%v", err)
+	})
 	return cmd
 }
 

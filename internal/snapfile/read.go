@@ -79,7 +79,7 @@ func refuse(format string, args ...any) error {
 
 func (r *Reader) readVersion() error {
 	line, err := r.in.ReadSlice('\n')
-	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, bufio.ErrBufferFull) {
+	if err != nil && !isEnd(err) && !errors.Is(err, bufio.ErrBufferFull) {
 		return err
 	}
 	r.offset = int64(len(line))
@@ -99,6 +99,9 @@ func (r *Reader) readVersion() error {
 	}
 	return nil
 }
+
+// isEnd is also true of an upload that was broken off.
+func isEnd(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) }
 
 func (r *Reader) errCut(more int) error {
 	return refuse("is cut short: it ends after %d bytes, in its %s part", r.offset+int64(more), parts[r.part].name)
@@ -167,7 +170,7 @@ func (r *Reader) extend(n int) error {
 	have := len(r.chunk)
 	r.chunk = slices.Grow(r.chunk, n)[:have+n]
 	got, err := io.ReadFull(r.in, r.chunk[have:])
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+	if isEnd(err) {
 		return r.errCut(have + got)
 	}
 	return err
@@ -180,7 +183,7 @@ func (r *Reader) endPart() error {
 	switch _, err := r.in.Peek(1); {
 	case err == nil:
 		return refuse("ends at byte %d, and something else follows it", r.offset)
-	case errors.Is(err, io.EOF):
+	case isEnd(err):
 		return nil
 	default:
 		return err

@@ -114,6 +114,15 @@ func TestARefusalNamesItsCause(t *testing.T) {
 	}
 }
 
+func TestAStoppedReaderEndsAtTheNextChunk(t *testing.T) {
+	r, _ := Open(bytes.NewReader(pack(make([]byte, 3*chunkSize), nil)))
+	_, _ = r.Files().Read(make([]byte, 1))
+	r.Stop()
+	if rest, err := io.ReadAll(r.Files()); err == nil || len(rest) != chunkSize-1 {
+		t.Errorf("got %d more bytes, %v", len(rest), err)
+	}
+}
+
 func TestAnEarlyFailureWritesNothing(t *testing.T) {
 	var out bytes.Buffer
 	failure := errors.New("no guest")
