@@ -15,7 +15,8 @@ import (
 
 const (
 	// A pass reads about passBytes from the apps, and then looks at the port again.
-	passBytes  = 256 << 10
+	passBytes  = 512 << 10
+	minShare   = 16 << 10
 	passEvents = 64
 )
 
@@ -33,8 +34,10 @@ type loop struct {
 	relays  map[int32]*relay // by socket
 	changed []*relay         // those that have yet to look at their streams
 	events  [passEvents]unix.EpollEvent
-	buffer  [64 << 10]byte
+	buffer  [256 << 10]byte
 	crowd   crowd
+	// joined says that this pass has brought an app a new connection.
+	joined bool
 }
 
 // serve adds the calls that dial to server, and answers all calls until the port fails.
@@ -72,7 +75,7 @@ func (l *loop) watch(op, fd int, events uint32) unix.Errno {
 	return errno
 }
 
-// pass does all that can be done without waiting, and reports whether it has left events behind.
+// pass does all that can be done without waiting, and reports whether there may be more.
 func (l *loop) pass() (more bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -97,9 +100,11 @@ func (l *loop) pass() (more bool, err error) {
 	}
 	for i, r := range l.changed {
 		l.changed[i] = nil
-		r.work(passBytes / len(l.changed))
+		r.work(max(passBytes/len(l.changed), minShare))
 	}
 	l.changed = l.changed[:0]
 	l.crowd.adjust()
+	// That app has mostly run at once, and its answer can then leave in the same write.
+	more, l.joined = more || l.joined, false
 	return more, nil
 }

@@ -44,7 +44,7 @@ func (l *loop) join(socket int, stream *channel.Stream) error {
 		rawClose(socket)
 		return errno
 	}
-	l.relays[int32(socket)] = r
+	l.relays[int32(socket)], l.joined = r, true
 	stream.Watch(r.note)
 	// The first bytes may be what ends the handshake, and so cannot wait for the next one.
 	r.work(0)
@@ -134,7 +134,7 @@ func (r *relay) receive(share int) {
 			r.ask(0)
 			return
 		}
-		buffer := r.loop.buffer[:min(credit, len(r.loop.buffer))]
+		buffer := r.loop.buffer[:min(credit, share, len(r.loop.buffer))]
 		n, errno := rawRead(r.socket, buffer)
 		if n == 0 && errno == 0 {
 			errno = r.reset

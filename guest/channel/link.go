@@ -20,7 +20,7 @@ const (
 	// Data waits while the queue holds busyQueue bytes, which bounds how long one
 	// stream delays the others. Only a peer that has stopped reading can bring
 	// it to maxQueue, with frames that never wait.
-	busyQueue = 128 << 10
+	busyQueue = 256 << 10
 	maxQueue  = 16 << 20
 )
 
