@@ -165,3 +165,26 @@ func TestTunnelsRefuseBadCallsWithoutAWake(t *testing.T) {
 	c.call(http.StatusOK, "POST /v1/sandboxes/"+sb+"/tunnel/8080", "")
 	r.wantStatus(sb, api.StatusRunning)
 }
+
+func TestATunnelThatDialsAheadServesWhoeverSpeaksFirst(t *testing.T) {
+	r := sharedTunnels(t)
+	sb := r.Create(tunnelBox()).ID
+	ahead := func(port uint16) *api.Tunnel {
+		tunnel, err := r.Client.DialAhead(t.Context(), sb, port)
+		r.Check(err)
+		t.Cleanup(func() { _ = tunnel.Close() })
+		return tunnel
+	}
+	r.Park(sb)
+	wantText(t, r.ask(ahead(testbed.AppPort), "/count"), "1")
+	r.wantLateReply(ahead(slowSumPort))
+
+	// Nothing listens yet, and the server that comes speaks first.
+	const latePort = 7099
+	late := ahead(latePort)
+	runScript(r.T, sb, fmt.Sprintf("echo banner | timeout 60 nc -l -p %d >/dev/null 2>&1 &", latePort))
+	banner := make([]byte, len("banner"))
+	_, err := io.ReadFull(late, banner)
+	r.Check(err)
+	wantText(t, string(banner), "banner")
+}

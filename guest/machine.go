@@ -67,7 +67,23 @@ func (c *Client) Dial(ctx context.Context, port uint16, wait time.Duration) (net
 // The caller must write at once. If the port cannot take a connection at once, the stream
 // fails with an error that is Declined, and the caller can send the same bytes after a Dial.
 func (c *Client) DialAhead(port uint16) (*Stream, error) {
-	greeting, _ := protocol.Append([]byte{byte(protocol.CallDialAhead)}, protocol.Dial{Port: port})
+	return c.prepareDial(protocol.CallDialAhead, protocol.Dial{Port: port})
+}
+
+// BeginDial is Dial in two steps. The call leaves with the stream's first Write or its Flush,
+// and what is written waits in the guest for the port. AwaitDial must come before any Read.
+func (c *Client) BeginDial(port uint16, wait time.Duration) (*Stream, error) {
+	return c.prepareDial(protocol.CallDial, protocol.Dial{Port: port, Wait: wait})
+}
+
+// AwaitDial returns the outcome of BeginDial.
+func (s *Stream) AwaitDial(ctx context.Context) error {
+	_, err := receive[protocol.None](ctx, s)
+	return err
+}
+
+func (c *Client) prepareDial(call protocol.Call, request protocol.Dial) (*Stream, error) {
+	greeting, _ := protocol.Append([]byte{byte(call)}, request)
 	raw, err := c.host.Prepare(greeting)
 	if err != nil {
 		return nil, err

@@ -33,6 +33,29 @@ func Connect(ctx context.Context, backend Backend, id string, port uint16, wake 
 	}
 }
 
+// ConnectAhead is Connect with a wake that does not wait for the port. The dial leaves with
+// the stream's first Write or its Flush, and await must succeed before the stream is read.
+// The caller is not held again after a park, since the app may have its bytes.
+func ConnectAhead(ctx context.Context, backend Backend, id string, port uint16, portWait time.Duration) (_ *guest.Stream, _ Lease, await func() error, _ error) {
+	lease, err := backend.Admit(ctx, id, true)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	stream, err := lease.Guest().BeginDial(port, portWait)
+	if err != nil {
+		lease.Release()
+		return nil, nil, nil, explain(&dialError{err}, port)
+	}
+	return stream, lease, func() error {
+		dialling, cancel := context.WithTimeoutCause(ctx, portWait+agentGrace, errPortWait)
+		defer cancel()
+		if err := stream.AwaitDial(dialling); err != nil {
+			return explain(&dialError{err}, port)
+		}
+		return nil
+	}, nil
+}
+
 // ReportWake tells, in a response's header, of the wake that a lease waited for.
 func ReportWake(header http.Header, lease Lease) {
 	if depth, took := lease.Woke(); depth != "" {

@@ -24,7 +24,12 @@ func (s *server) registerTunnels(serve func(http.ResponseWriter, *http.Request) 
 		return op
 	}
 	overSSH := []api.Capability{api.CapabilityExec, api.CapabilityFiles, api.CapabilityPorts}
-	s.stream(needs(socket(route(http.MethodGet, port, tag, "openTunnel", "Connect to a port on the sandbox's loopback")), api.CapabilityPorts), serve)
+	open := socket(route(http.MethodGet, port, tag, "openTunnel", "Connect to a port on the sandbox's loopback"))
+	open.Parameters = []*huma.Param{{
+		Name: "ahead", In: "query", Schema: &huma.Schema{Type: huma.TypeBoolean},
+		Description: "Switch before connecting, which saves a round trip. A failure to connect then cuts the tunnel.",
+	}}
+	s.stream(needs(open, api.CapabilityPorts), serve)
 	s.stream(needs(target(route(http.MethodPost, port, tag, "prepareTunnel", "Check that a tunnel is allowed, and wake the sandbox")), api.CapabilityPorts), serve)
 	s.stream(needs(socket(route(http.MethodGet, ssh, tag, "openSSH", "Connect to the sandbox's SSH server")), overSSH...), serve)
 	s.stream(needs(target(route(http.MethodGet, ssh+"/host-key", tag, "getSSHHostKey", "Read the sandbox's public SSH host key")), overSSH...), serve)

@@ -51,10 +51,11 @@ func (d *dialer) begin(call *dial) error {
 		call.turn = make(chan struct{}, 1)
 		d.turns[call.Port] = call.turn
 	}
+	first, _ := call.stream.Peek()
 	started := false
 	select {
 	case call.turn <- struct{}{}:
-		if call.start(unix.AF_INET, call.Port, call.ahead); call.outcome == 0 {
+		if call.start(unix.AF_INET, call.Port, len(first) > 0); call.outcome == 0 {
 			<-call.turn
 			return d.accept(call)
 		}
@@ -121,7 +122,7 @@ func (call *dial) restart() bool {
 		<-call.turn
 		return false
 	}
-	call.start(unix.AF_INET, call.Port, call.ahead)
+	call.start(unix.AF_INET, call.Port, false)
 	return true
 }
 
@@ -132,7 +133,7 @@ func (call *dial) conclude(pause time.Duration) {
 	if call.finish(); call.outcome != unix.ECONNREFUSED {
 		return
 	}
-	call.start(unix.AF_INET6, call.Port, call.ahead)
+	call.start(unix.AF_INET6, call.Port, false)
 	if call.finish(); call.outcome != 0 && call.outcome != unix.EAGAIN {
 		// A kernel may have no IPv6 at all.
 		call.outcome = unix.ECONNREFUSED

@@ -96,9 +96,7 @@ func (h *Host) Open(ctx context.Context, greeting []byte) (*Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	h.link.mu.Lock()
-	s.sendData(nil)
-	h.link.mu.Unlock()
+	s.Flush()
 	if first == len(greeting) {
 		return s, nil
 	}
@@ -108,7 +106,7 @@ func (h *Host) Open(ctx context.Context, greeting []byte) (*Stream, error) {
 	return s, nil
 }
 
-// Prepare is Open for a greeting that fits a frame, and that leaves with the first Write.
+// Prepare is Open for a greeting that fits a frame, and that leaves with the first Write or a Flush.
 // Until then the guest knows nothing of the stream.
 func (h *Host) Prepare(greeting []byte) (*Stream, error) {
 	l := h.link

@@ -135,6 +135,15 @@ func (s *Stream) Write(p []byte) (int, error) {
 	return written, nil
 }
 
+// Flush sends the greeting of a prepared stream, unless a Write has.
+func (s *Stream) Flush() {
+	s.link.mu.Lock()
+	defer s.link.mu.Unlock()
+	if s.unopened {
+		s.sendData(nil)
+	}
+}
+
 // sendData queues one frame. The caller holds mu.
 func (s *Stream) sendData(p []byte) {
 	s.credit -= len(p)
@@ -171,6 +180,7 @@ func passed(deadline time.Time) bool { return !deadline.IsZero() && time.Until(d
 
 // CloseWrite tells the peer that no more bytes will come. Reading goes on.
 func (s *Stream) CloseWrite() error {
+	s.Flush()
 	s.link.mu.Lock()
 	defer s.link.mu.Unlock()
 	if s.err == nil && !s.sentEOF {

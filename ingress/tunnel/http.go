@@ -111,9 +111,8 @@ func (c call) servePort(ctx context.Context, digits string) error {
 	if err := c.checkUpgrade(); err != nil {
 		return err
 	}
-	// Connecting comes first, so that a failure is an answer with a code.
-	inner, err := c.connect(ctx, c.id, port, true)
-	if c.count(kindForward, err); err != nil {
+	inner, err := c.connectAsAsked(ctx, port)
+	if err != nil {
 		return err
 	}
 	if outer := c.upgrade(inner.lease); outer == nil {
@@ -122,6 +121,23 @@ func (c call) servePort(ctx context.Context, digits string) error {
 		_ = splice.Join(ctx, outer, inner)
 	}
 	return nil
+}
+
+// connectAsAsked connects before the upgrade, so that a failure is an answer with a
+// code, unless the caller would rather save the round trip.
+func (c call) connectAsAsked(ctx context.Context, port uint16) (inner *inner, err error) {
+	switch c.r.URL.Query().Get("ahead") {
+	case "true":
+		if inner, err = c.connectAhead(ctx, c.id, port); err == nil {
+			return inner, nil
+		}
+	case "", "false":
+		inner, err = c.connect(ctx, c.id, port, true)
+	default:
+		return nil, api.Invalid("ahead", "must be true or false")
+	}
+	c.count(kindForward, err)
+	return inner, err
 }
 
 func (c call) describe() error {

@@ -151,6 +151,8 @@ type inner struct {
 	guard   *ingress.CookieGuard
 	lease   ingress.Lease
 	release func()
+	// connected, if not nil, waits for the outcome of the dial.
+	connected func() error
 }
 
 func (s *Service) connect(ctx context.Context, id string, port uint16, wake bool) (*inner, error) {
@@ -163,10 +165,19 @@ func (s *Service) connect(ctx context.Context, id string, port uint16, wake bool
 		release()
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
-	return &inner{stream, s.newGuard(), lease, sync.OnceFunc(func() { lease.Release(); release() })}, nil
+	return s.newInner(stream, lease, release), nil
+}
+
+func (s *Service) newInner(stream *guest.Stream, lease ingress.Lease, release func()) *inner {
+	return &inner{Stream: stream, guard: s.newGuard(), lease: lease, release: sync.OnceFunc(func() { lease.Release(); release() })}
 }
 
 func (c *inner) Read(p []byte) (int, error) {
+	if c.connected != nil {
+		if err := c.connected(); err != nil {
+			return 0, err
+		}
+	}
 	n, err := c.Stream.Read(p)
 	if errors.Is(err, channel.ErrEnded) {
 		err = errStopped

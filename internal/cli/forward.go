@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,6 +22,8 @@ const (
 	// outageLimit is how long a connection waits for a server that is restarting.
 	outageLimit = time.Minute
 	outagePause = 200 * time.Millisecond
+	// aheadLimit is how long a port that has served a connection is trusted to take the next.
+	aheadLimit = time.Second
 )
 
 // forward is one local address and the port that it leads to.
@@ -30,6 +33,8 @@ type forward struct {
 	Port      uint16         `json:"port"`
 
 	listener *net.TCPListener
+	// served is when a connection last ended well.
+	served atomic.Pointer[time.Time]
 }
 
 // parseForward reads [LOCAL:]PORT. A LOCAL that is empty or 0 is any free port.
@@ -157,6 +162,8 @@ func (w *forwarder) serve(ctx context.Context, f *forward, conn *net.TCPConn) {
 		splice.Reset(conn, err)
 	} else if splice.Join(ctx, conn, tunnel) != nil {
 		err = tunnel.Err()
+	} else {
+		f.served.Store(new(time.Now()))
 	}
 	switch code := api.CodeOf(err); {
 	case code == api.CodeRemoved, code == api.CodeNotFound, code == api.CodeUnauthorized:
@@ -170,7 +177,11 @@ func (w *forwarder) serve(ctx context.Context, f *forward, conn *net.TCPConn) {
 func (w *forwarder) dial(ctx context.Context, f *forward) (*api.Tunnel, error) {
 	deadline := time.Now().Add(outageLimit)
 	for {
-		tunnel, err := w.client.Dial(ctx, f.SandboxID, f.Port)
+		dial := w.client.Dial
+		if served := f.served.Load(); served != nil && time.Since(*served) < aheadLimit {
+			dial = w.client.DialAhead
+		}
+		tunnel, err := dial(ctx, f.SandboxID, f.Port)
 		if api.CodeOf(err) != api.CodeUnavailable || time.Now().After(deadline) {
 			return tunnel, err
 		}
