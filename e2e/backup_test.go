@@ -131,3 +131,23 @@ func TestAnArchiveWithHostileFilesFailsOnlyItsOwnSandbox(t *testing.T) {
 	}
 	l.wantNoFiles(op.SandboxID)
 }
+
+func TestAnArchiveThatExpandsIsStoppedAtTheDiskReserve(t *testing.T) {
+	t.Parallel()
+	l := lifeRig{cliUser{testbed.NewWith(t, testbed.Options{
+		Disk: testbed.Disk{Type: "tmpfs", Size: 320 * api.MiB}, Args: []string{"--disk-reserve", "256MiB"},
+	}), t}}
+	zeros := func(w io.Writer) error {
+		_, err := w.Write(make([]byte, 128<<20))
+		return err
+	}
+	var archive bytes.Buffer
+	l.Check(snapfile.Write(&archive, snapfile.Manifest{}, zeros, zeros))
+	before, free := l.leftovers(), l.Free()
+	if _, err := l.Client.ImportSnapshot(t.Context(), &archive, api.ImportRequest{}); api.CodeOf(err) != api.CodeDiskFull {
+		t.Errorf("got %v", err)
+	}
+	if after := l.leftovers(); !slices.Equal(after, before) || l.Free() < free-8*api.MiB {
+		t.Errorf("it had %q and %s free, and has %q and %s", before, free, after, l.Free())
+	}
+}

@@ -30,7 +30,14 @@ func TestSystemdFindsNoFaultWithTheUnit(t *testing.T) {
 }
 
 func TestUnderSystemdVMMsOutliveACrashAndAStopParks(t *testing.T) {
-	h := nested.StartSystemd(t, "../packaging")
+	// The emulated host is too slow for the usual probe of KVM.
+	dir := t.TempDir()
+	for name, more := range map[string]string{"roused.service": "", "roused.yaml": "accelerator: kvm\n"} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(packaged(t, name)+more), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	h := nested.StartSystemd(t, dir)
 	id := h.Create(testbed.App()).ID
 	count := func(want string, depth api.Depth) {
 		t.Helper()
