@@ -23,7 +23,7 @@ import (
 const mirrorRecipe = `mkdir mirror && cd mirror
 package() {
 	mkdir -p $1/DEBIAN && chmod 755 $1/DEBIAN
-	printf "Package: $1\nVersion: 1\nArchitecture: amd64\nMaintainer: none\nDescription: none\n$2" >$1/DEBIAN/control
+	printf "Package: $1\nVersion: 1\nArchitecture: amd64\nMaintainer: none\nDescription: none\n${2:-}" >$1/DEBIAN/control
 	dpkg-deb -Znone --build $1 >/dev/null
 	(cat $1/DEBIAN/control; echo "Filename: ./$1.deb"; echo "Size: $(stat -c %s $1.deb)"; echo "SHA256: $(sha256sum <$1.deb | cut -c-64)"; echo) >>Packages
 	rm -r $1
