@@ -95,6 +95,9 @@ type Instance interface {
 	// Instance and the guest's TCP connections over its NIC. If it fails the guest
 	// is still there, frozen, and Guest returns a new channel to it.
 	Park(ctx context.Context) error
+	// CopyAhead copies the disk while the guest runs, so that the next Capture need
+	// only write what has changed since. The caller calls discard after that.
+	CopyAhead(ctx context.Context) (discard func(), err error)
 	// Capture durably copies the disk at one instant, and with it the memory of a
 	// frozen guest, to a new Key. The guest and its streams go on. captured is
 	// called once that instant has passed, and the guest can be thawed.

@@ -293,6 +293,8 @@ func (i *fakeInstance) Park(context.Context) error {
 	return err
 }
 
+func (*fakeInstance) CopyAhead(context.Context) (func(), error) { return func() {}, nil }
+
 func (i *fakeInstance) Capture(_ context.Context, to controller.Key, withMemory bool, captured func()) error {
 	err := i.step("Capture", func() error {
 		if withMemory && !i.memory.frozen {

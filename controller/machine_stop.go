@@ -77,6 +77,7 @@ func (m *machines) markHalting(ctx context.Context, sb *sandbox) {
 // capture copies a run's disk, memory and journal at one instant. The gate is
 // closed, and opens as soon as that instant has passed.
 func (m *machines) capture(ctx context.Context, sb *sandbox, r *run, to Key) error {
+	defer copyAhead(ctx, sb, r)()
 	sb.drain(ctx, r)
 	goOn := sync.OnceValue(func() error {
 		err := thaw(ctx, sb, r)
@@ -109,6 +110,7 @@ func (m *machines) capture(ctx context.Context, sb *sandbox, r *run, to Key) err
 // captureDisk copies a run's disk at one instant. The guest's clock stands still
 // meanwhile, also if the copy fails, and is set as soon as the guest goes on.
 func captureDisk(ctx context.Context, sb *sandbox, r *run, to Key) error {
+	defer copyAhead(ctx, sb, r)()
 	if err := syncDisk(ctx, r.instance.Guest()); err != nil {
 		return err
 	}

@@ -1,10 +1,12 @@
 package ignite
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/rouse-vm/rouse/ignite/memory"
 	"github.com/rouse-vm/rouse/ignite/vmm"
@@ -18,12 +20,13 @@ type origin struct {
 	ImageDigest string       `json:"image_digest"`
 }
 
-// saved is what a memory image holds besides pages. It is a stored format.
+// saved is what a memory image holds besides pages. It is a stored format: a line of
+// JSON, and then the devices.
 type saved struct {
 	origin
 	// Clean is whether the channel had ended between frames.
 	Clean   bool   `json:"clean"`
-	Devices []byte `json:"devices"`
+	Devices []byte `json:"-"`
 }
 
 // save writes the memory image of a paused guest to its own folder, unsynced.
@@ -42,18 +45,21 @@ func (s saved) write(ctx context.Context, v *vmm.VMM, f driver.Folder) error {
 	if err != nil {
 		return err
 	}
-	return memory.Save(ctx, f.Dir, v.RAM, state)
+	return memory.Save(ctx, f.Dir, v.RAM, slices.Concat(state, []byte{'\n'}, s.Devices))
 }
 
 // openImage opens a folder's memory image, if it can go on here as the guest that is
 // wanted. The error wraps driver.ErrUnusable only if the image is at fault.
 func (r *Runtime) openImage(f driver.Folder, want origin) (*memory.Delta, saved, error) {
 	var s saved
+	go memory.Prefetch(f.Dir)
 	delta, err := memory.Open(f.Dir, want.Hardware.RAM())
 	if err != nil {
 		return nil, s, err
 	}
-	if err = json.Unmarshal(delta.State, &s); err == nil {
+	line, devices, _ := bytes.Cut(delta.State, []byte{'\n'})
+	if err = json.Unmarshal(line, &s); err == nil {
+		s.Devices = devices
 		err = r.host.canResume(s.Hardware, s.Host)
 	}
 	if err == nil && (s.ImageDigest != want.ImageDigest || s.Hardware.CPUs != want.Hardware.CPUs || s.Hardware.NIC != want.Hardware.NIC) {

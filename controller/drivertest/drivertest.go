@@ -162,6 +162,10 @@ func keepsLargeMemory(t *testing.T, b *Box) {
 func capturesRunning(t *testing.T, b *Box) {
 	t.Helper()
 	b.Count("1")
+	b.Shell("echo stale > /file; sync")
+	discard, err := b.Instance.CopyAhead(b.Context())
+	b.Must(err)
+	defer discard()
 	b.Shell("echo before > /file")
 	whole, diskOnly := b.Sibling(), b.Sibling()
 	b.Must(b.Instance.Guest().Freeze(b.Context()))

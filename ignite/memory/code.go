@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/rouse-vm/rouse/internal/mapped"
 	"github.com/rouse-vm/rouse/internal/sparse"
 )
 
@@ -14,7 +15,7 @@ type Code struct {
 	runs []run
 	// A page is in patched if the guest wrote to it, and else in the base.
 	patched  map[uint32][]byte
-	base     view
+	base     mapped.File
 	baseInfo os.FileInfo
 }
 
@@ -44,8 +45,12 @@ func ReadCode(dir string, ram RAM, roots []uint64) (_ *Code, rest []Span, err er
 	}); err != nil {
 		return nil, nil, err
 	}
-	if err := ram.eachChanged(func(runs []run, written []byte) error {
-		for page, content := range eachPage(runs, written) {
+	_, written, err := ram.survey()
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := ram.read(written, func(runs []run, contents []byte) error {
+		for page, content := range eachPage(runs, contents) {
 			isRest[page] = true
 			if _, isCode := slices.BinarySearch(pages, page); isCode {
 				c.patched[page] = bytes.Clone(content)
@@ -63,7 +68,7 @@ func ReadCode(dir string, ram RAM, roots []uint64) (_ *Code, rest []Span, err er
 			rest = join(rest, Span{int64(page) * pageSize, pageSize})
 		}
 	}
-	c.base, err = mapFile(base, ram.size)
+	c.base, err = mapped.Open(base, ram.size)
 	return c, rest, err
 }
 
@@ -84,16 +89,17 @@ func (c *Code) Stale(base *os.File, delta *Delta) (stale []Span, err error) {
 	}
 	theirs, sameBase := c.base, os.SameFile(info, c.baseInfo)
 	if !sameBase {
-		if theirs, err = mapFile(base, int64(len(c.base))); err != nil {
+		if theirs, err = mapped.Open(base, int64(len(c.base))); err != nil {
 			return nil, err
 		}
-		defer theirs.close()
+		defer theirs.Close()
+		prefetch(base, c.runs)
 	}
 	changed := make(map[uint32][]byte, len(delta.pages)/pageSize)
 	for page, content := range eachPage(delta.runs, delta.pages) {
 		changed[page] = content
 	}
-	err = guarded(func() error {
+	err = mapped.Guard(func() error {
 		for _, r := range c.runs {
 			for page := r.first; page < r.first+r.count; page++ {
 				old, next := c.patched[page], changed[page]
@@ -101,10 +107,10 @@ func (c *Code) Stale(base *os.File, delta *Delta) (stale []Span, err error) {
 					continue
 				}
 				if old == nil {
-					old = c.base.page(page)
+					old = c.base[run{first: page}.offset():][:pageSize]
 				}
 				if next == nil {
-					next = theirs.page(page)
+					next = theirs[run{first: page}.offset():][:pageSize]
 				}
 				if s := difference(old, next); s.Size > 0 {
 					stale = join(stale, Span{int64(page)*pageSize + s.Offset, s.Size})
@@ -134,4 +140,4 @@ func difference(a, b []byte) Span {
 }
 
 // Close lets go of the base.
-func (c *Code) Close() { c.base.close() }
+func (c *Code) Close() { c.base.Close() }

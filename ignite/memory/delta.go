@@ -10,11 +10,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/rouse-vm/rouse/internal/driver"
+	"github.com/rouse-vm/rouse/internal/mapped"
 )
 
 // A delta file, with numbers little-endian and sums CRC-32C:
@@ -52,17 +52,14 @@ type Delta struct {
 	runs       []run
 	pages      []byte
 	pagesSum   uint32
-	file       view // set by Open
+	file       mapped.File // set by Open
 }
 
 func (d *Delta) writeTo(w io.Writer) error {
 	head, _ := binary.Append(nil, binary.LittleEndian, header{
 		[8]byte([]byte(magic)), version, uint32(len(d.State)), uint32(len(d.runs)), crc32.Checksum(d.pages, castagnoli), d.memorySize,
 	})
-	head = append(head, d.State...)
-	for _, r := range d.runs {
-		head = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(head, r.first), r.count)
-	}
+	head = appendRuns(append(head, d.State...), d.runs)
 	if _, err := w.Write(binary.LittleEndian.AppendUint32(head, crc32.Checksum(head, castagnoli))); err != nil {
 		return err
 	}
@@ -92,8 +89,7 @@ func parseDelta(file []byte) (*Delta, error) {
 	}
 	d := &Delta{State: head[headerSize:runsAt], memorySize: h.MemorySize, pages: file[pagesAt:], pagesSum: h.PagesSum}
 	left := size - pagesAt
-	for entry := range slices.Chunk(head[runsAt:sumAt], runSize) {
-		r := run{binary.LittleEndian.Uint32(entry), binary.LittleEndian.Uint32(entry[4:])}
+	for _, r := range parseRuns(head[runsAt:sumAt]) {
 		if left -= int64(r.size()); r.count == 0 || r.offset()+int64(r.size()) > h.MemorySize || left < 0 {
 			return nil, errDamaged
 		}
@@ -116,12 +112,12 @@ func Open(dir string, size int64) (*Delta, error) {
 		return nil, err
 	}
 	defer file.Close()
-	whole, err := mapFile(file, info.Size())
+	whole, err := mapped.Open(file, info.Size())
 	if err != nil {
 		return nil, err
 	}
 	var d *Delta
-	err = guarded(func() (err error) {
+	err = mapped.Guard(func() (err error) {
 		d, err = parseDelta(whole)
 		return err
 	})
@@ -135,14 +131,14 @@ func Open(dir string, size int64) (*Delta, error) {
 		d.file = whole
 		return d, nil
 	}
-	whole.close()
+	whole.Close()
 	return nil, err
 }
 
 // Check reads and checks the pages. It is apart from Open so that a VMM can start meanwhile.
 func (d *Delta) Check() error {
-	d.file.load(Span{0, int64(len(d.file))})
-	return guarded(func() error {
+	d.file.Load(0, int64(len(d.file)))
+	return mapped.Guard(func() error {
 		if crc32.Checksum(d.pages, castagnoli) != d.pagesSum {
 			return errDamaged
 		}
@@ -151,7 +147,16 @@ func (d *Delta) Check() error {
 }
 
 // Apply writes the checked pages into a VMM that has mapped the base.
-func (d *Delta) Apply(ram RAM) error { return ram.transfer(unix.ProcessVMWritev, d.runs, d.pages) }
+func (d *Delta) Apply(ram RAM) error {
+	// Its time goes to page faults, and the guest has no use for its core yet.
+	half, size := 0, 0
+	for ; half < len(d.runs) && size < len(d.pages)/2; half++ {
+		size += d.runs[half].size()
+	}
+	done := make(chan error, 1)
+	go func() { done <- ram.transfer(unix.ProcessVMWritev, d.runs[:half], d.pages) }()
+	return errors.Join(ram.transfer(unix.ProcessVMWritev, d.runs[half:], d.pages[size:]), <-done)
+}
 
 // Close closes what Open opened.
-func (d *Delta) Close() { d.file.close() }
+func (d *Delta) Close() { d.file.Close() }

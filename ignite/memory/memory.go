@@ -32,6 +32,7 @@ import (
 const (
 	baseFile  = "memory.base"
 	deltaFile = "memory.delta"
+	hintFile  = "memory.hint"
 	tempFile  = "memory.temp"
 	pageSize  = 4096
 )
@@ -75,6 +76,7 @@ func Share(from, to string) error {
 			return err
 		}
 	}
+	_ = os.Link(filepath.Join(from, hintFile), filepath.Join(to, hintFile))
 	for _, name := range []string{baseFile, deltaFile} {
 		if err := os.Link(filepath.Join(from, name), filepath.Join(to, name)); err != nil {
 			return err
@@ -99,6 +101,7 @@ func Delete(dir string) error {
 	return errors.Join(
 		os.RemoveAll(filepath.Join(dir, deltaFile)),
 		os.RemoveAll(filepath.Join(dir, baseFile)),
+		os.RemoveAll(filepath.Join(dir, hintFile)),
 		os.RemoveAll(filepath.Join(dir, tempFile)),
 	)
 }

@@ -73,22 +73,43 @@ func Find(pid int, size int64) (RAM, error) {
 	return RAM{}, errors.New("the VMM has not mapped the guest's memory")
 }
 
-// eachChanged reads the pages that the guest has written since the file was
-// mapped, in batches. They are the ones that are no longer pages of the file.
-func (m RAM) eachChanged(visit func(runs []run, pages []byte) error) error {
+// survey lists the pages that the guest has touched since the file was mapped, and those
+// that it has written. The latter are the ones that are no longer pages of the file.
+func (m RAM) survey() (touched, written []run, err error) {
 	const (
 		present, swapped, ofFile = 1 << 63, 1 << 62, 1 << 61
 		entrySize                = 8
-		batchPages               = 256
 	)
 	pagemap, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", m.pid))
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	defer pagemap.Close()
+	total := m.size / pageSize
+	buffer := make([]byte, 64<<10)
+	for page := int64(0); page < total; {
+		entries := buffer[:min(int64(len(buffer)), (total-page)*entrySize)]
+		if _, err := pagemap.ReadAt(entries, (int64(m.address/pageSize)+page)*entrySize); err != nil {
+			return nil, nil, fmt.Errorf("read the VMM's page map: %w", err)
+		}
+		for ; len(entries) > 0; entries, page = entries[entrySize:], page+1 {
+			if entry := binary.NativeEndian.Uint64(entries); entry&(present|swapped) != 0 {
+				if touched = extend(touched, uint32(page)); entry&ofFile == 0 {
+					written = extend(written, uint32(page))
+				}
+			}
+		}
+	}
+	return touched, written, nil
+}
 
+// batchSize is how much of a guest's memory is read at a time.
+const batchSize = 256 << 10
+
+// read visits the pages of runs, in batches.
+func (m RAM) read(all []run, visit func(runs []run, pages []byte) error) error {
 	var runs []run
-	pages := make([]byte, 0, batchPages*pageSize)
+	pages := make([]byte, 0, batchSize)
 	flush := func() error {
 		err := m.transfer(unix.ProcessVMReadv, runs, pages)
 		if err == nil {
@@ -97,19 +118,9 @@ func (m RAM) eachChanged(visit func(runs []run, pages []byte) error) error {
 		runs, pages = runs[:0], pages[:0]
 		return err
 	}
-	total := m.size / pageSize
-	buffer := make([]byte, 256<<10)
-	for page := int64(0); page < total; {
-		entries := buffer[:min(int64(len(buffer)), (total-page)*entrySize)]
-		if _, err := pagemap.ReadAt(entries, (int64(m.address/pageSize)+page)*entrySize); err != nil {
-			return fmt.Errorf("read the VMM's page map: %w", err)
-		}
-		for ; len(entries) > 0; entries, page = entries[entrySize:], page+1 {
-			if entry := binary.NativeEndian.Uint64(entries); entry&(present|swapped) == 0 || entry&ofFile != 0 {
-				continue
-			}
-			runs, pages = extend(runs, uint32(page)), pages[:len(pages)+pageSize]
-			if len(pages) == cap(pages) {
+	for _, r := range all {
+		for page := r.first; page < r.first+r.count; page++ {
+			if runs, pages = extend(runs, page), pages[:len(pages)+pageSize]; len(pages) == batchSize {
 				if err := flush(); err != nil {
 					return err
 				}

@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rouse-vm/rouse/internal/sparse"
 )
 
@@ -16,15 +18,31 @@ const maxDelta = 32 << 20
 // Save writes a paused guest's memory to the image in its own folder, along
 // with state. It syncs nothing, and the image is not valid until it has returned.
 func Save(ctx context.Context, dir string, ram RAM, state []byte) error {
-	s := saver{dir: dir, delta: Delta{State: state, memorySize: ram.size}}
+	touched, written, err := ram.survey()
+	if err != nil {
+		return err
+	}
+	// Growing a slice this large costs more in page faults than all the rest.
+	room, err := unix.Mmap(-1, 0, maxDelta+2*batchSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Munmap(room) }()
+	_ = unix.Madvise(room, unix.MADV_HUGEPAGE)
+	s := saver{dir: dir, scratch: room[:batchSize], delta: Delta{State: state, memorySize: ram.size, pages: room[batchSize:batchSize]}}
 	if err := s.openBase(); err != nil {
 		return err
 	}
 	defer func() { _ = s.base.Close() }()
-	if err := ram.eachChanged(func(runs []run, pages []byte) error { return s.add(ctx, runs, pages) }); err != nil {
+	if err := ram.read(written, func(runs []run, pages []byte) error { return s.add(ctx, runs, pages) }); err != nil {
 		return err
 	}
+	saveHint(dir, touched)
 	path := filepath.Join(dir, deltaFile)
+	// The last to let go of a deleted file waits for its space to be freed.
+	if old, err := os.Open(path); err == nil {
+		defer func() { go old.Close() }()
+	}
 	if err := os.RemoveAll(path); err != nil {
 		return err
 	}
@@ -65,9 +83,6 @@ func (s *saver) openBase() error {
 func (s *saver) add(ctx context.Context, runs []run, pages []byte) error {
 	if err := ctx.Err(); err != nil {
 		return err
-	}
-	if len(s.scratch) < len(pages) {
-		s.scratch = make([]byte, len(pages))
 	}
 	for _, r := range runs {
 		old := s.scratch[:r.size()]

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/rouse-vm/rouse/controller"
 	"github.com/rouse-vm/rouse/internal/durable"
-	"github.com/rouse-vm/rouse/internal/sparse"
 )
 
 // StepTime bounds one command to a VM. Pausing waits for the disk's writes.
@@ -98,43 +96,4 @@ func (i *instance) carryOn(ctx context.Context, clean bool) error {
 	}
 	i.connect(clean)
 	return i.proceed(ctx)
-}
-
-func (i *instance) Capture(ctx context.Context, to controller.Key, withMemory bool, captured func()) error {
-	i.busy.Lock()
-	defer i.busy.Unlock()
-	if i.ended() {
-		return errEnded
-	}
-	// The new state is synced after the guest has gone on.
-	return i.driver.stateFor(to, i.state.runtime).build(func(f Folder) (bool, error) {
-		err := i.pause(ctx)
-		if err == nil {
-			err = i.copyPaused(ctx, f, withMemory)
-		}
-		if cause := i.proceed(ctx); cause != nil {
-			_ = i.endLocked(i.explain(cause))
-			return false, cause
-		}
-		if err == nil {
-			captured()
-		}
-		return withMemory, err
-	})
-}
-
-func (i *instance) copyPaused(ctx context.Context, to Folder, withMemory bool) error {
-	if withMemory {
-		// Saving to our own folder first lets later saves share what this one wrote.
-		if err := i.vm.Save(ctx, false); err != nil {
-			return err
-		}
-		if err := i.state.runtime.ShareMemory(i.state.Folder, to); err != nil {
-			return err
-		}
-	}
-	if err := i.vm.Settle(ctx); err != nil {
-		return err
-	}
-	return sparse.Copy(ctx, i.state.Disk(), to.Disk())
 }

@@ -51,6 +51,7 @@ func (d *Driver) recoverState(ctx context.Context, key controller.Key) (controll
 	} else if err != nil {
 		return found, err
 	}
+	_ = os.Remove(s.Path(draftFile))
 	// A folder with no mark was being made, and has no memory.
 	m, _ := s.mark()
 	found.HasMemory = m == markParked
