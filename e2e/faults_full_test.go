@@ -41,21 +41,19 @@ func TestAFullDiskAtEveryStepThatTakesSpace(t *testing.T) {
 
 func TestAGuestThatMisbehavesIsParkedAndHurtsNoNeighbour(t *testing.T) {
 	s := newStage(ownLife(t), 1)
+	// Its adoption takes a minute to fail, which the other steps fill.
+	hung := s.app(api.Settings{}).ID
+	freezeKernel(s, hung)
+	s.Kill()
+	s.Check(s.Restart(t.Context()))
+	if box := s.Sandbox(hung); box.OperationID == "" {
+		t.Errorf("the start has waited for a hung guest: %+v", box)
+	}
 	s.step("a frozen kernel", func(s stage) { s.outlast(freezeKernel, &api.ParkRequest{}) })
 	s.step("a frozen kernel, without memory", func(s stage) { s.outlast(freezeKernel, &api.ParkRequest{NoMemory: true}) })
 	s.step("a fork bomb", func(s stage) { s.outlast(forkBomb, &api.ParkRequest{}) })
 	s.step("a fork bomb, removed", func(s stage) { s.outlast(forkBomb, nil) })
-	s.step("a frozen kernel at a restart", func(s stage) {
-		id := s.app(api.Settings{}).ID
-		freezeKernel(s, id)
-		s.Kill()
-		s.Check(s.Restart(t.Context()))
-		if box := s.Sandbox(id); box.OperationID == "" {
-			s.t.Errorf("the start has waited for it: %+v", box)
-		}
-		s.answers(s.bystander, "/instance", s.bystanderMemory, "")
-		s.AwaitStatus(id, api.StatusFailed)
-		s.answers(id, "/count", "1", api.DepthCold)
-	})
+	s.AwaitStatus(hung, api.StatusFailed)
+	s.answers(hung, "/count", "1", api.DepthCold)
 	s.checkAftermath(api.Operation{}, false, false)
 }
