@@ -23,7 +23,7 @@ func onSmallDisk(t *testing.T, fileSystem string, args ...string) stage {
 	t.Helper()
 	t.Parallel()
 	args = append([]string{"--disk-reserve", smallReserve.String()}, args...)
-	return newStage(lifeRig{cliUser{testbed.NewWith(t, testbed.Options{Args: args, Disk: testbed.Disk{Type: fileSystem, Size: smallDisk}}), t}}, 1)
+	return newStage(lifeRig{cliUser{testbed.NewWith(t, testbed.Options{Args: args, Disk: testbed.Disk{Type: fileSystem, Size: smallDisk}}), t}})
 }
 
 // fullDisk is another program taking all the space that is left, once the reserve has been checked.

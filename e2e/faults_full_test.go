@@ -13,7 +13,7 @@ func TestACrashOfEachPartAtEveryStepOfEveryOperation(t *testing.T) {
 	t.Parallel()
 	for name, args := range map[string][]string{"cache": nil, "no cache": {"--warm-cache", "0"}} {
 		t.Run(name, func(t *testing.T) {
-			s := newStage(ownLife(t, args...), 1)
+			s := newStage(ownLife(t, args...))
 			for _, w := range everyWork {
 				for _, f := range crashes {
 					if w.cached == (args == nil) {
@@ -40,7 +40,7 @@ func TestAFullDiskAtEveryStepThatTakesSpace(t *testing.T) {
 }
 
 func TestAGuestThatMisbehavesIsParkedAndHurtsNoNeighbour(t *testing.T) {
-	s := newStage(ownLife(t), 1)
+	s := newStage(ownLife(t))
 	// Its adoption takes a minute to fail, which the other steps fill.
 	hung := s.app(api.Settings{}).ID
 	freezeKernel(s, hung)

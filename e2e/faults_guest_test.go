@@ -38,7 +38,13 @@ func freezeKernel(s stage, id string) {
 		script = "cd /sys/fs/cgroup; mkdir ice; echo 1 > ice/cgroup.procs; echo 1 > ice/cgroup.freeze"
 	}
 	s.background(id, "sleep 0.5; "+script)
-	s.Eventually("it has frozen", func() bool { return !s.responds(id) && !s.responds(id) })
+	silences := 0
+	s.Eventually("it has frozen", func() bool {
+		if silences++; s.responds(id) {
+			silences = 0
+		}
+		return silences == 3
+	})
 }
 
 func forkBomb(s stage, id string) {
@@ -119,7 +125,7 @@ func (s stage) outlast(misbehave misdeed, park *api.ParkRequest) {
 }
 
 func TestAGuestThatMisbehavesIsRemovedAndHurtsNoNeighbour(t *testing.T) {
-	s := newStage(ownLife(t), 1)
+	s := newStage(ownLife(t))
 	s.step("a frozen kernel", func(s stage) { s.outlast(freezeKernel, nil) })
 	s.step("a stopped VMM", func(s stage) { s.outlast(stopVMM, nil) })
 	s.step("a flood of logs", func(s stage) { s.outlast(floodLogs, &api.ParkRequest{}) })

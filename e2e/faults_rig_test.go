@@ -30,8 +30,11 @@ type cast struct {
 	memory, bystanderMemory string
 }
 
-func newStage(l lifeRig, seed uint64) stage {
-	s := stage{l, &cast{subject: l.app(api.Settings{}).ID, bystander: l.app(api.Settings{}).ID, random: rand.New(rand.NewPCG(seed, 0))}}
+// faultSeed chooses the sample of the quick test, and which VMM of several is killed.
+const faultSeed = 1
+
+func newStage(l lifeRig) stage {
+	s := stage{l, &cast{subject: l.app(api.Settings{}).ID, bystander: l.app(api.Settings{}).ID, random: rand.New(rand.NewPCG(faultSeed, 0))}}
 	s.memory, s.bystanderMemory = s.Get(s.subject, "/instance").Body, s.Get(s.bystander, "/instance").Body
 	s.checkRecord(s.subject)
 	// A write of its own would have to wait on a full disk.

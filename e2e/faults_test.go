@@ -13,7 +13,7 @@ import (
 
 // The full tests take every step of every operation.
 func TestACrashOfEachPartAtSomeStepsOfSomeOperations(t *testing.T) {
-	s := newStage(ownLife(t), 1)
+	s := newStage(ownLife(t))
 	struck := 0
 	for i, which := range s.random.Perm(len(everyWork))[:8] {
 		skip := s.random.IntN(8)

@@ -111,7 +111,7 @@ func StateOf(vmm int) string {
 
 func (s *Server) auditProcesses(c census) (err error) {
 	if redis, egress := s.Redis(), s.Egress(); len(redis) != 1 || len(egress) != 1 {
-		return fmt.Errorf("Redis is %v and the egress daemon %v", redis, egress) //nolint:staticcheck // It is a name.
+		return fmt.Errorf("the processes of Redis are %v, and of the egress daemon %v", redis, egress)
 	}
 	children := map[int]bool{}
 	all, _ := procfs.AllProcs()
