@@ -9,16 +9,18 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rouse-vm/rouse/gvisor/keeper"
 )
 
 // residency is how many pages of some files the page cache held before a drop, and after it.
 type residency struct{ before, after int }
 
 // drop takes the files under a folder out of the page cache, and no others. The kernel
-// keeps the pages that a process has mapped.
+// keeps the pages that a process has mapped. It leaves the agent's program, which all guests share.
 func (r *residency) drop(dir string) error {
 	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() {
+		if err != nil || !entry.Type().IsRegular() || entry.Name() == keeper.AgentFile {
 			return err
 		}
 		file, err := os.Open(path)
