@@ -27,14 +27,15 @@ const zipfExponent = 1.1
 
 func (c crowd) measure(ctx context.Context, r *rig, requests int) (result, error) {
 	capacity := api.Size(c.room) * small.memory
-	if err := r.start(ctx, small, "--capacity-memory", capacity.String(), "--capacity-cpus", fmt.Sprint(c.room)); err != nil {
+	// A full node has no room for a warm cache, so the baseline gets none either.
+	if err := r.start(ctx, small, "--warm-cache", "0", "--capacity-memory", capacity.String(), "--capacity-cpus", fmt.Sprint(c.room)); err != nil {
 		return result{}, err
 	}
 	ids, err := c.create(ctx, r)
 	if err != nil {
 		return result{}, err
 	}
-	// The baseline is a wake on this node before the requests come. The last in the ranking are long out of the warm cache.
+	// The baseline is a wake on this node before the requests come.
 	var alone []time.Duration
 	for _, id := range ids[len(ids)-min(8, c.room):] {
 		took, err := timedTo(r.fetch(ctx, id, "/"))

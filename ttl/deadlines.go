@@ -17,6 +17,8 @@ import (
 const (
 	// interval is how often changes are written and passed deadlines are read.
 	interval = 100 * time.Millisecond
+	// restInterval replaces it while there is no deadline, so that an idle node costs next to nothing.
+	restInterval = time.Second
 	// exchangeLimit bounds one exchange with Redis.
 	exchangeLimit = 2 * time.Second
 	// maxNominations is the most deadlines that one exchange reads.
@@ -52,6 +54,8 @@ type Deadlines struct {
 	// Owned by Run.
 	lastMark float64
 	failing  bool
+	// restUntil is in the future if the last exchange left no deadline.
+	restUntil time.Time
 }
 
 // New returns the deadlines of an installation. Those with different names can
@@ -113,12 +117,20 @@ func (d *Deadlines) Run(ctx context.Context, nominate func(id string), rebuild f
 				nominate(id)
 			}
 		}
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return
+		for waiting := true; waiting; waiting = d.resting() {
+			select {
+			case <-ticker.C:
+			case <-ctx.Done():
+				return
+			}
 		}
 	}
+}
+
+func (d *Deadlines) resting() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return len(d.pending) == 0 && time.Now().Before(d.restUntil)
 }
 
 // exchange writes the pending changes and reads the deadlines that have passed,
@@ -145,9 +157,14 @@ func (d *Deadlines) exchange(ctx context.Context) (due []string, intact bool, er
 	passed := batch.ZRangeArgs(ctx, redis.ZRangeArgs{
 		Key: d.key, ByScore: true, Start: "0", Stop: strconv.FormatInt(now.UnixMilli(), 10), Count: maxNominations,
 	})
+	members := batch.ZCard(ctx, d.key)
+	d.restUntil = time.Time{}
 	if _, err := batch.Exec(ctx); err != nil {
 		d.lastMark = 0
 		return nil, false, err
+	}
+	if members.Val() == 1 {
+		d.restUntil = now.Add(restInterval)
 	}
 	return passed.Val(), expected != 0 && len(marks.Val()) == 1 && marks.Val()[0] == expected, nil
 }

@@ -128,6 +128,25 @@ func TestInstallationsShareARedisWithoutMeeting(t *testing.T) {
 	}
 }
 
+func TestExchangesRestOnlyWhileThereIsNoDeadline(t *testing.T) {
+	_, client := startRedis(t)
+	d := New(client, "a", quiet)
+	rests := func() bool {
+		_, _, err := d.exchange(t.Context())
+		check(t, err)
+		return !d.restUntil.IsZero()
+	}
+	if !rests() {
+		t.Error("it does not rest with no deadline")
+	}
+	if d.Arm("far", time.Now().Add(time.Hour)); d.resting() || rests() {
+		t.Error("it rests with a deadline")
+	}
+	if d.Disarm("far"); !rests() {
+		t.Error("it does not rest after the last deadline has gone")
+	}
+}
+
 func TestAnyLossOfDataAsksForOneRebuild(t *testing.T) {
 	_, client := startRedis(t)
 	ctx, d := t.Context(), New(client, "a", quiet)
