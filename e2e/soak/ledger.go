@@ -63,7 +63,7 @@ func (l *ledger) done(what, box string, since time.Time, err error) (succeeded b
 	case l.met(box, since, func(o *outage) bool { return o.failsWork }):
 		l.add(what+" that met a kill and failed", 1)
 	default:
-		l.check(fmt.Errorf("one of the %s of %s: %w", what, box, err))
+		l.check(fmt.Errorf("one of the %s of %s, after %s: %w", what, box, time.Since(since).Round(time.Millisecond), err))
 	}
 	return err == nil
 }

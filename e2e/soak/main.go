@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
@@ -103,6 +104,11 @@ func soak(ctx context.Context, length time.Duration, seed uint64, withKills bool
 	_, err = r.atRest(ctx, before)
 	r.check(err)
 	r.check(judge(samples))
+	if log := server.Log(); r.failures > 0 {
+		path := filepath.Join(os.TempDir(), filepath.Base(server.Root)+".log")
+		r.check(os.WriteFile(path, []byte(log), 0o600))
+		fmt.Println("The log of roused is in", path)
+	}
 	return r.report(float64(length) / float64(fullLength))
 }
 
