@@ -77,3 +77,22 @@ func TestTheSmallestAndASeveralCPUGuestRun(t *testing.T) {
 	b.Start(api.DepthMemory)
 	b.Expect("nproc; taskset 2 wc -c < /dev/shm/fill", "2\n25165824")
 }
+
+func TestAPausedVMMGivesUpMuchPrivateMemoryAndGoesOn(t *testing.T) {
+	d, _, base := open(t, api.GiB)
+	b := drivertest.NewBox(t, d, base)
+	b.Memory = 256 << 20
+	b.Start(api.DepthCold)
+	b.Shell("cd /dev/shm; dd if=/dev/urandom of=a bs=1M count=4; for n in $(seq 28); do cat a; done > b")
+	v := b.Driver.VM(b.Key)
+	b.Park()
+	if usage, err := v.Usage(); err != nil || usage.Memory > 100*api.MiB {
+		t.Errorf("it holds %s: %v", usage.Memory, err)
+	}
+	b.Start(api.DepthWarm)
+	b.Shell("echo new > /dev/shm/c")
+	b.Park()
+	b.Driver.MakeRoom(0)
+	b.Start(api.DepthMemory)
+	b.Expect("cd /dev/shm; tail -c 4194304 b | cmp - a && cat c", "new")
+}

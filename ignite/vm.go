@@ -21,6 +21,8 @@ type vm struct {
 	origin origin
 }
 
+var _ driver.Shrinker = (*vm)(nil)
+
 func (v *vm) Pipe() io.ReadWriteCloser           { return v.VMM.Pipe }
 func (v *vm) Ping(ctx context.Context) error     { return v.Control.Ping(ctx) }
 func (v *vm) Continue(ctx context.Context) error { return v.Control.Continue(ctx) }

@@ -87,6 +87,12 @@ func Share(from, to string) error {
 
 func isOwn(base fs.FileInfo) bool { return base.Mode()&0o200 != 0 }
 
+// IsAllInBase reports whether the base alone holds the memory that was last saved to a folder.
+func IsAllInBase(dir string) bool {
+	info, err := os.Stat(filepath.Join(dir, baseFile))
+	return err == nil && isOwn(info)
+}
+
 // Sync makes a folder's image durable.
 func Sync(dir string) error {
 	return errors.Join(

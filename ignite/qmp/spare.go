@@ -14,6 +14,22 @@ func (c *Client) Give(ctx context.Context, file *os.File) (uint64, error) {
 	return added.FD, err
 }
 
+// WithDescriptor lends QEMU a file, and calls use with its descriptor there.
+func (c *Client) WithDescriptor(ctx context.Context, file *os.File, use func(fd uint64) error) error {
+	added, err := run[struct {
+		fdSet
+		FD uint64
+	}](ctx, c, "add-fd", none{}, file)
+	if err != nil {
+		return err
+	}
+	if err := use(added.FD); err != nil {
+		return err
+	}
+	_, err = run[none](ctx, c, "remove-fd", &added.fdSet)
+	return err
+}
+
 // LoadSnapshot resets a paused machine, which may have run, and loads the state in a
 // disk's snapshot. The disk and the snapshot have the same name.
 func (c *Client) LoadSnapshot(ctx context.Context, name string) error {

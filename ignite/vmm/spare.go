@@ -66,16 +66,6 @@ func (s *Spare) spawn(ctx context.Context, config Config) (err error) {
 	return err
 }
 
-// dropMemory leaves the VMM with blank memory that costs nothing.
-func (s *Spare) dropMemory() error { return inject.Run(s.PID(), s.mapCall(unix.MAP_ANONYMOUS, 0)) }
-
-// mapCall replaces all of the guest's memory.
-func (s *Spare) mapCall(flags, fd uint64) inject.Call {
-	return inject.Call{Number: unix.SYS_MMAP, Args: [6]uint64{
-		uint64(s.RAM.Address()), uint64(s.hardware.RAM()), unix.PROT_READ | unix.PROT_WRITE, unix.MAP_PRIVATE | unix.MAP_FIXED | flags, fd,
-	}}
-}
-
 // Shed deletes the spare's own disk and memory image, which leaves it ready for TakeOn.
 func (s *Spare) Shed() error {
 	disk, err := os.Stat(s.disk)
@@ -162,16 +152,15 @@ func (s *Spare) swapFiles(ctx context.Context, diskPath string, delta *memory.De
 			return err
 		}
 	}
-	baseFD, baseErr := s.Control.Give(ctx, base)
 	diskFD, err := s.Control.Give(ctx, disk)
-	if err := errors.Join(baseErr, err); err != nil {
+	if err != nil {
 		return err
 	}
-	calls := []inject.Call{s.mapCall(0, baseFD), {Number: unix.SYS_DUP2, Args: [6]uint64{baseFD, 0}}}
+	var calls []inject.Call
 	for _, fd := range s.diskFDs {
 		calls = append(calls, inject.Call{Number: unix.SYS_DUP2, Args: [6]uint64{diskFD, fd}})
 	}
-	return inject.Run(s.PID(), calls...)
+	return s.remap(ctx, base, calls...)
 }
 
 // Close ends a spare that has taken on no guest.

@@ -30,13 +30,23 @@ func (i *instance) Park(ctx context.Context) error {
 		}
 		return err
 	}
-	if clean {
+	if clean && i.shrink(ctx) == nil {
 		i.driver.warm.put(paused{Paused{VM: i.vm, Clean: true}, i.state})
 	} else {
 		i.vm.Close()
 	}
 	i.finish(nil)
 	return nil
+}
+
+func (i *instance) shrink(ctx context.Context) error {
+	vm, ok := i.vm.(Shrinker)
+	if !ok || !i.driver.warm.isOn() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, StepTime)
+	defer cancel()
+	return vm.Shrink(ctx)
 }
 
 // explain gives the death of a VM as the cause, if that is why a command to it has failed.

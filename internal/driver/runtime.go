@@ -56,6 +56,12 @@ type Paused struct {
 	Spent bool
 }
 
+// Shrinker is a VM that can give up private memory that its saved image also holds.
+type Shrinker interface {
+	// Shrink comes straight after a park. If it fails, the VM is closed.
+	Shrink(ctx context.Context) error
+}
+
 // VM holds one guest, in processes that outlive ours.
 type VM interface {
 	// Pipe is the host's end of the channel, and Redial replaces one that was closed.

@@ -40,6 +40,12 @@ func newWarmCache(limit api.Size) *warmCache {
 	return &warmCache{limit: limit, dying: map[controller.Key]paused{}}
 }
 
+func (c *warmCache) isOn() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.limit > 0
+}
+
 // put takes over a VM, and ends it or older ones if there is no room.
 func (c *warmCache) put(p paused) {
 	usage, err := p.VM.Usage()
