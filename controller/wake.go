@@ -67,7 +67,10 @@ func (c *Controller) wake(ctx context.Context, op *operation) error {
 	sb.mu.Lock()
 	defer sb.mu.Unlock()
 	sb.wakes++
-	sb.rec.LastWake, sb.rec.WakeID = started.Depth, op.id
+	// An upgrade that fails ends with a wake too, and must not be the answer to the next.
+	if sb.rec.LastWake = started.Depth; op.kind == api.OperationWake {
+		sb.rec.WakeID = op.id
+	}
 	sb.explainStartLocked(started)
 	c.machines.serveLocked(sb, instance)
 	if ahead {
