@@ -113,9 +113,9 @@ func (r *relay) send() {
 			return
 		}
 	}
-	switch end { //nolint:errorlint // A stream's end is not wrapped.
+	switch end {
 	case nil:
-	case io.EOF:
+	case io.EOF: //nolint:errorlint // A stream's end is not wrapped.
 		r.sent = true
 		_, _, _ = unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(r.socket), unix.SHUT_WR, 0)
 	default:

@@ -25,12 +25,12 @@ func NewGuest(pipe io.ReadWriter, opened func(*Stream)) *Guest {
 func (g *Guest) Serve() error {
 	for {
 		f, err := readFrame(g.reader)
-		switch err { //nolint:errorlint // This is on the wake path, and readFrame wraps nothing.
+		switch err {
 		case nil:
 			if s := g.link.serve(f); s != nil {
 				g.opened(s)
 			}
-		case errCorrupt, errCut:
+		case errCorrupt, errCut: //nolint:errorlint // This is on the wake path, and readFrame wraps nothing.
 			// An epoch was cut here, and the next hello follows.
 		default:
 			return err
