@@ -36,7 +36,9 @@ gvisor:
 	@scripts/setup.sh gcc=gcc
 	@scripts/gvisor.sh
 
-# A packager, who gives DESTDIR, wants nothing set up on this machine.
+# A packager, who gives DESTDIR, wants nothing set up on this machine. The version is
+# stamped even if the user's GOFLAGS turn that off.
+install: BUILD += -buildvcs=auto
 install: $(if $(DESTDIR),,setup) build copy
 
 copy:

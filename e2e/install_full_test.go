@@ -45,7 +45,7 @@ func TestAnInstalledRouseNeedsNoCheckoutAndNoRoot(t *testing.T) {
 	run := func(script string) string {
 		t.Helper()
 		cmd := exec.CommandContext(t.Context(), "bash", "-euc", script)
-		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOFLAGS=", "MAKEFLAGS=", "SOURCE="+source, "KERNEL="+assets.Kernel(), "BUSYBOX="+assets.BusyBox())
+		cmd.Dir, cmd.Env = dir, append(os.Environ(), "MAKEFLAGS=", "SOURCE="+source, "KERNEL="+assets.Kernel(), "BUSYBOX="+assets.BusyBox())
 		output, err := cmd.CombinedOutput()
 		if err != nil {
 			t.Fatalf("%s: %v\n%s", script, err, output)
