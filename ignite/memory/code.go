@@ -2,6 +2,7 @@ package memory
 
 import (
 	"bytes"
+	"maps"
 	"os"
 	"slices"
 
@@ -96,9 +97,7 @@ func (c *Code) Stale(base *os.File, delta *Delta) (stale []Span, err error) {
 		prefetch(base, c.runs)
 	}
 	changed := make(map[uint32][]byte, len(delta.pages)/pageSize)
-	for page, content := range eachPage(delta.runs, delta.pages) {
-		changed[page] = content
-	}
+	maps.Insert(changed, eachPage(delta.runs, delta.pages))
 	err = mapped.Guard(func() error {
 		for _, r := range c.runs {
 			for page := r.first; page < r.first+r.count; page++ {
