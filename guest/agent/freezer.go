@@ -35,7 +35,14 @@ func openFreezer(processes *process.Manager) (*freezer, error) {
 // freeze returns once every process has stopped.
 func (f *freezer) freeze(ctx context.Context) error {
 	letFinish()
-	if err := f.set(true, "1"); err != nil {
+	err := f.processes.SetFrozen(true, func() error {
+		// The resume that follows a freeze which was given up may already have been done.
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		return f.set("1")
+	})
+	if err != nil {
 		return fmt.Errorf("freeze: %w", err)
 	}
 	// The kernel signals cgroup.events at most every 10 ms, and most freezes are
@@ -73,17 +80,15 @@ func letFinish() {
 }
 
 func (f *freezer) thaw() error {
-	if err := f.set(false, "0"); err != nil {
+	if err := f.processes.SetFrozen(false, func() error { return f.set("0") }); err != nil {
 		return fmt.Errorf("thaw: %w", err)
 	}
 	return nil
 }
 
-func (f *freezer) set(frozen bool, value string) error {
-	return f.processes.SetFrozen(frozen, func() error {
-		if _, errno := rawWrite(f.control, []byte(value)); errno != 0 {
-			return errno
-		}
-		return nil
-	})
+func (f *freezer) set(value string) error {
+	if _, errno := rawWrite(f.control, []byte(value)); errno != 0 {
+		return errno
+	}
+	return nil
 }
