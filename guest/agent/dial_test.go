@@ -3,6 +3,7 @@ package agent
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -102,17 +103,22 @@ func TestAppsAnswerAfterAHalfCloseWhileAnotherStreamIsStalled(t *testing.T) {
 	}
 }
 
-func TestAnAppThatReadsLateGetsAllThatWasSentBeforeAClose(t *testing.T) {
-	client := looping(t)
-	listener, port := listening(t, "127.0.0.1")
-	stream, written := mustDial(t, client, port), 0
-	// This fills the socket and the stream's window.
+// fill writes until the app's socket and the stream's window are full.
+func fill(stream *guest.Stream) (written int) {
 	for err := error(nil); err == nil; {
 		var n int
 		_ = stream.SetWriteDeadline(time.Now().Add(100 * time.Millisecond))
 		n, err = stream.Write(make([]byte, 1<<20))
 		written += n
 	}
+	return written
+}
+
+func TestAnAppThatReadsLateGetsAllThatWasSentBeforeAClose(t *testing.T) {
+	client := looping(t)
+	listener, port := listening(t, "127.0.0.1")
+	stream := mustDial(t, client, port)
+	written := fill(stream)
 	_ = stream.Close()
 	app, err := listener.Accept()
 	if err != nil {
@@ -122,6 +128,40 @@ func TestAnAppThatReadsLateGetsAllThatWasSentBeforeAClose(t *testing.T) {
 	if n, err := io.Copy(io.Discard, app); err != nil || int(n) != written {
 		t.Errorf("got %d of %d bytes, %v", n, written, err)
 	}
+}
+
+func TestTheLoopSleepsWhileAnAppThatHasHalfClosedReadsNothing(t *testing.T) {
+	client := looping(t)
+	listener, port := listening(t, "127.0.0.1")
+	stream := mustDial(t, client, port)
+	app, err := listener.Accept()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer app.Close()
+	_ = app.(*net.TCPConn).CloseWrite()
+	written := fill(stream)
+
+	before := writeCalls(t)
+	time.Sleep(300 * time.Millisecond)
+	if calls := writeCalls(t) - before; calls > 200 {
+		t.Errorf("it tried %d writes", calls)
+	}
+	_ = stream.CloseWrite()
+	if n, err := io.Copy(io.Discard, app); err != nil || int(n) != written {
+		t.Errorf("got %d of %d bytes, %v", n, written, err)
+	}
+}
+
+// writeCalls counts those of the whole process, also if they wrote nothing.
+func writeCalls(t *testing.T) (calls int) {
+	t.Helper()
+	counters, _ := os.ReadFile("/proc/self/io")
+	_, rest, _ := bytes.Cut(counters, []byte("syscw:"))
+	if _, err := fmt.Sscan(string(rest), &calls); err != nil {
+		t.Fatalf("read /proc/self/io: %v", err)
+	}
+	return calls
 }
 
 func TestAnAppDoesNotTakeACutStreamForAWholeOne(t *testing.T) {

@@ -108,8 +108,10 @@ func (r *relay) send() {
 			return
 		}
 		if n < len(data) {
-			r.full = true
-			r.ask(unix.EPOLLOUT)
+			// Asking again would repeat the event of an app's half-close, without end.
+			if r.full = true; r.events&unix.EPOLLOUT == 0 {
+				r.ask(unix.EPOLLOUT)
+			}
 			return
 		}
 	}
