@@ -85,7 +85,7 @@ func (d *dialer) accept(call *dial) error {
 		// If the host has gone, the relay finds that.
 		_ = protocol.Send(call.stream, protocol.None{})
 	}
-	return d.loop.join(call.socket, call.stream)
+	return d.loop.join(call.socket, call.stream, call.lateACKs)
 }
 
 // persist tries until the call is connected or its time is up. If it has started, it has the turn.

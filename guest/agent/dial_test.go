@@ -207,6 +207,33 @@ func TestBytesSentAheadReachAnAppOnEitherLoopbackAddress(t *testing.T) {
 	}
 }
 
+func TestAnAnswerInTwoWritesToBytesSentAheadWaitsForNoDelayedACK(t *testing.T) {
+	client := looping(t)
+	listener, port := listening(t, "127.0.0.1")
+	go serveEach(listener, func(app *net.TCPConn) {
+		_ = app.SetNoDelay(false)
+		_, _ = app.Read(make([]byte, 1))
+		_, _ = io.WriteString(app, "head")
+		_, _ = io.WriteString(app, "body")
+		_, _ = io.Copy(io.Discard, app)
+	})
+	// Linux delays an ACK by 40 ms or more, so one quick answer settles it.
+	for range 100 {
+		stream, _ := client.DialAhead(port)
+		start := time.Now()
+		_, _ = stream.Write([]byte("?"))
+		_, err := io.ReadFull(stream, make([]byte, len("headbody")))
+		took := time.Since(start)
+		if _ = stream.Close(); err != nil {
+			t.Fatal(err)
+		}
+		if took < 30*time.Millisecond {
+			return
+		}
+	}
+	t.Error("every answer was late")
+}
+
 func TestAPortThatNeverListensIsNamedAndDeclines(t *testing.T) {
 	client := looping(t)
 	listener, port := listening(t, "127.0.0.1")

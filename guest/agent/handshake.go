@@ -21,6 +21,8 @@ const (
 type handshake struct {
 	socket  int
 	outcome unix.Errno
+	// lateACKs says that the socket has been told to hold its ACKs back.
+	lateACKs bool
 	// Both families start with the family and the port.
 	address unix.RawSockaddrInet6
 }
@@ -37,7 +39,7 @@ func (h *handshake) start(family, port uint16, withData bool) {
 		return
 	}
 	rawSetOption(h.socket, unix.IPPROTO_TCP, unix.TCP_NODELAY, int32(1))
-	if withData {
+	if h.lateACKs = withData; withData {
 		rawSetOption(h.socket, unix.IPPROTO_TCP, unix.TCP_QUICKACK, int32(0))
 	}
 	// The first call starts it, and later ones say how it went.

@@ -38,7 +38,7 @@ type relay struct {
 }
 
 // join takes over a connected socket and a stream. The caller holds mu.
-func (l *loop) join(socket int, stream *channel.Stream) error {
+func (l *loop) join(socket int, stream *channel.Stream, lateACKs bool) error {
 	r := &relay{loop: l, stream: stream, socket: socket, events: readEvents}
 	if errno := l.watch(unix.EPOLL_CTL_ADD, socket, r.events); errno != 0 {
 		rawClose(socket)
@@ -48,6 +48,10 @@ func (l *loop) join(socket int, stream *channel.Stream) error {
 	stream.Watch(r.note)
 	// The first bytes may be what ends the handshake, and so cannot wait for the next one.
 	r.work(0)
+	if lateACKs && r.socket >= 0 {
+		// Or an app under Nagle's algorithm would wait 40 ms to send its second write.
+		rawSetOption(socket, unix.IPPROTO_TCP, unix.TCP_QUICKACK, int32(1))
+	}
 	return nil
 }
 
