@@ -26,6 +26,7 @@ const (
 	publishingKey = Prefix + "publishing"
 
 	removedMark = "-"
+	claimedMark = "?"
 )
 
 // ErrNoRedis is for a caller whose request cannot do without Redis.
@@ -34,11 +35,23 @@ var ErrNoRedis = api.Errorf(api.CodeUnavailable, "this needs Redis, which cannot
 var historyPattern = regexp.MustCompile(`master_replid:(\w+)`)
 
 // Entry is a node's name, a space, and either removedMark or a word that is new at
-// every claim. So whoever read an entry before a claim cannot swap it afterwards.
+// every write. So whoever read an entry before a claim cannot swap it afterwards. The
+// word of a claim, which may yet be refused, ends in claimedMark.
 type Entry string
 
-// NewEntry returns an entry for a handle that a node has, or is about to.
-func NewEntry(node string) Entry { return Entry(node + " " + rand.Text()[:10]) }
+// NewEntry is empty for a handle that is not held.
+func NewEntry(node string, holding controller.Holding) Entry {
+	switch holding {
+	case controller.Held:
+		return Entry(node + " " + rand.Text()[:10])
+	case controller.Claimed:
+		return NewEntry(node, controller.Held) + claimedMark
+	case controller.HeldBefore:
+		return Entry(node + " " + removedMark)
+	default:
+		return ""
+	}
+}
 
 // Node is empty for a handle that has no entry.
 func (e Entry) Node() string {
@@ -46,7 +59,7 @@ func (e Entry) Node() string {
 	return node
 }
 
-// Live reports whether the entry is of a sandbox that has not been removed.
+// Live reports whether the entry is of a claim, or of a sandbox that has not been removed.
 func (e Entry) Live() bool { return e != "" && !strings.HasSuffix(string(e), " "+removedMark) }
 
 // Directory says which node has each sandbox's ID, name and custom domains. It is only
@@ -114,7 +127,7 @@ func (d Directory) Locate(ctx context.Context, handle controller.Handle) (*Peer,
 	}
 	var listed *Peer
 	if reading.Entry != "" {
-		if listed = d.Roster.Peer(reading.Node()); listed != nil && reading.Live() {
+		if listed = d.Roster.Peer(reading.Node()); listed != nil && reading.Live() && !strings.HasSuffix(string(reading.Entry), claimedMark) {
 			return listed, nil
 		}
 	}
@@ -150,8 +163,8 @@ for i = 2, #ARGV, 2 do
 	local ours = old:sub(1, #own) == own
 	if next == '' then
 		if ours then redis.call('HDEL', KEYS[1], handle) end
-	elseif live(next) and live(old) then
-		if not ours then clashes[#clashes + 1] = handle end
+	elseif live(next) and live(old) and not ours then
+		clashes[#clashes + 1] = handle
 	elseif live(next) or ours or old == '' then
 		redis.call('HSET', KEYS[1], handle, next)
 	end
@@ -164,14 +177,7 @@ func (d Directory) Write(ctx context.Context, node string, handles []controller.
 	defer cancel()
 	args := []any{node}
 	for _, handle := range handles {
-		switch holdings[handle] {
-		case controller.NotHeld:
-			args = append(args, string(handle), "")
-		case controller.HeldBefore:
-			args = append(args, string(handle), node+" "+removedMark)
-		default:
-			args = append(args, string(handle), string(NewEntry(node)))
-		}
+		args = append(args, string(handle), string(NewEntry(node, holdings[handle])))
 	}
 	return writeScript.Run(ctx, d.Redis, []string{directoryKey}, args...).StringSlice()
 }

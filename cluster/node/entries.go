@@ -99,7 +99,7 @@ func (n *Node) take(ctx context.Context, handle controller.Handle) error {
 			return err
 		}
 		n.entries.writing.Lock()
-		swapped, err := directory.Swap(ctx, handle, reading.Entry, cluster.NewEntry(n.config.Name))
+		swapped, err := directory.Swap(ctx, handle, reading.Entry, cluster.NewEntry(n.config.Name, controller.Claimed))
 		if swapped || err != nil {
 			// So the next publish takes it out again, unless a sandbox has it by then.
 			n.entries.written[handle] = controller.Claimed
@@ -227,7 +227,7 @@ func (n *Node) settleClashes(ctx context.Context) (failure error) {
 			err = n.yield(ctx, handle, taken.node)
 			settled = err == nil
 		} else if err == nil {
-			settled, err = n.config.Directory.Swap(ctx, handle, reading.Entry, cluster.NewEntry(n.config.Name))
+			settled, err = n.config.Directory.Swap(ctx, handle, reading.Entry, cluster.NewEntry(n.config.Name, controller.Held))
 		}
 		if failure = errors.Join(failure, err); !settled {
 			e.mu.Lock()
