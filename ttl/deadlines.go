@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	// interval is how often changes are written and passed deadlines are read.
-	interval = 100 * time.Millisecond
-	// restInterval replaces it while there is no deadline, so that an idle node costs next to nothing.
-	restInterval = time.Second
+	// interval is the least time between two exchanges, in which changes are written
+	// and passed deadlines are read. While no deadline passes they are longestGap apart.
+	interval   = 100 * time.Millisecond
+	longestGap = time.Second
 	// exchangeLimit bounds one exchange with Redis.
 	exchangeLimit = 2 * time.Second
 	// maxNominations is the most deadlines that one exchange reads.
@@ -50,12 +50,13 @@ type Deadlines struct {
 
 	mu      sync.Mutex
 	pending map[string]change // at most one for each sandbox
+	// next is when an exchange is needed, in Unix milliseconds. Nothing else writes
+	// these deadlines, so none can pass before then.
+	next int64
 
 	// Owned by Run.
 	lastMark float64
 	failing  bool
-	// restUntil is in the future if the last exchange left no deadline.
-	restUntil time.Time
 }
 
 // New returns the deadlines of an installation. Those with different names can
@@ -71,7 +72,7 @@ func New(client *redis.Client, installation string, log *slog.Logger) *Deadlines
 func (d *Deadlines) Arm(id string, at time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.pending[id] = change{at: millis(at)}
+	d.pending[id], d.next = change{at: millis(at)}, min(d.next, millis(at))
 }
 
 // Touch moves a sandbox's deadline to at least idle from now.
@@ -81,6 +82,7 @@ func (d *Deadlines) Touch(id string, idle time.Duration) {
 	defer d.mu.Unlock()
 	earlier, changed := d.pending[id]
 	d.pending[id] = change{at: max(at, earlier.at), onlyLater: !changed || earlier.onlyLater}
+	d.next = min(d.next, at)
 }
 
 // Disarm removes a sandbox's deadline.
@@ -117,7 +119,7 @@ func (d *Deadlines) Run(ctx context.Context, nominate func(id string), rebuild f
 				nominate(id)
 			}
 		}
-		for waiting := true; waiting; waiting = d.resting() {
+		for needed := false; !needed; needed = err != nil || d.needsExchange() {
 			select {
 			case <-ticker.C:
 			case <-ctx.Done():
@@ -127,10 +129,10 @@ func (d *Deadlines) Run(ctx context.Context, nominate func(id string), rebuild f
 	}
 }
 
-func (d *Deadlines) resting() bool {
+func (d *Deadlines) needsExchange() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return len(d.pending) == 0 && time.Now().Before(d.restUntil)
+	return time.Now().UnixMilli() >= d.next || time.Until(time.UnixMilli(d.next)) > longestGap // the clock has gone back
 }
 
 // exchange writes the pending changes and reads the deadlines that have passed,
@@ -140,12 +142,13 @@ func (d *Deadlines) exchange(ctx context.Context) (due []string, intact bool, er
 	ctx, cancel := context.WithTimeout(ctx, exchangeLimit)
 	defer cancel()
 	now := time.Now()
+	horizon := now.Add(longestGap).UnixMilli()
 	expected := d.lastMark
 	d.lastMark = min(-float64(now.UnixMicro()), expected-1)
 
 	batch := d.client.TxPipeline()
 	marks := batch.ZMScore(ctx, d.key, mark)
-	exact, later, removed := d.takePending()
+	exact, later, removed := d.takePending(horizon)
 	batch.ZAdd(ctx, d.key, append(exact, redis.Z{Member: mark, Score: d.lastMark})...)
 	if len(later) > 0 {
 		batch.ZAddGT(ctx, d.key, later...)
@@ -154,25 +157,39 @@ func (d *Deadlines) exchange(ctx context.Context) (due []string, intact bool, er
 		batch.ZRem(ctx, d.key, removed...)
 	}
 	batch.Expire(ctx, d.key, abandonedAfter)
-	passed := batch.ZRangeArgs(ctx, redis.ZRangeArgs{
-		Key: d.key, ByScore: true, Start: "0", Stop: strconv.FormatInt(now.UnixMilli(), 10), Count: maxNominations,
+	soon := batch.ZRangeArgsWithScores(ctx, redis.ZRangeArgs{
+		Key: d.key, ByScore: true, Start: "0", Stop: strconv.FormatInt(horizon, 10), Count: maxNominations,
 	})
-	members := batch.ZCard(ctx, d.key)
-	d.restUntil = time.Time{}
 	if _, err := batch.Exec(ctx); err != nil {
 		d.lastMark = 0
 		return nil, false, err
 	}
-	if members.Val() == 1 {
-		d.restUntil = now.Add(restInterval)
+	return d.passed(soon.Val(), now), expected != 0 && len(marks.Val()) == 1 && marks.Val()[0] == expected, nil
+}
+
+// passed returns the IDs whose deadlines have passed, and has the next exchange made by the first that has not.
+func (d *Deadlines) passed(soon []redis.Z, now time.Time) (ids []string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, deadline := range soon {
+		if at := int64(deadline.Score); at > now.UnixMilli() {
+			d.next = min(d.next, at)
+			return ids
+		}
+		id, _ := deadline.Member.(string)
+		ids = append(ids, id)
 	}
-	return passed.Val(), expected != 0 && len(marks.Val()) == 1 && marks.Val()[0] == expected, nil
+	if len(ids) == maxNominations {
+		d.next = 0
+	}
+	return ids
 }
 
 // takePending sorts the pending changes into the arguments of go-redis.
-func (d *Deadlines) takePending() (exact, later []redis.Z, removed []any) {
+func (d *Deadlines) takePending(horizon int64) (exact, later []redis.Z, removed []any) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.next = horizon
 	for id, c := range d.pending {
 		switch deadline := (redis.Z{Member: id, Score: float64(c.at)}); {
 		case c.at == 0:
