@@ -23,7 +23,7 @@ const (
 	// Beat is how often a node writes its record, and a member reads them all.
 	Beat = time.Second
 	// RedisLimit bounds one exchange with Redis.
-	RedisLimit = 2 * time.Second
+	RedisLimit = 4 * time.Second
 	// AskLimit bounds a question to a node that is connected but does not answer.
 	AskLimit = 15 * time.Second
 )
@@ -46,7 +46,7 @@ const (
 //	GET  /holds?handle=H         a controller.Holding
 //	GET  /serves?host=NAME       whether a certificate may be got for it
 //	GET  /workspace?term&revision  the workspace's records if they are newer, or 304
-//	POST /workspace              fetch them from the owner now
+//	POST /workspace?owner=NODE   fetch them from the owner now
 //	GET  /secret?name=N          the sandboxes that name a secret
 //	POST /secret?name=N&redeliver  an api.SecretChange for the value just fetched
 //	GET  /image?digest=D         an image's file

@@ -60,7 +60,7 @@ func (c *Controller) inOrder(do func() error) error {
 			return err
 		}
 		if kind, digest := lack.handle.Split(); kind == HandleImage {
-			err = (*cluster).FetchImage(c.serving, digest)
+			err = c.space.Spend(c.serving, func(ctx context.Context) error { return (*cluster).FetchImage(ctx, digest) })
 		} else {
 			var release func()
 			if release, err = (*cluster).Claim(c.serving, lack.handle); err == nil {
@@ -147,9 +147,6 @@ func (c *Controller) Addresses() (addresses []netip.Addr) {
 	}
 	return addresses
 }
-
-// Subnet is where sandboxes get their addresses.
-func Subnet() netip.Prefix { return subnet }
 
 // isElsewhere reports whether an address is for another node to give out.
 func (c *Controller) isElsewhere(address netip.Addr) bool {

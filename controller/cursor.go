@@ -5,33 +5,34 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/rouse-vm/rouse/api"
 )
 
-// Cursor is a place in the list of sandboxes, which is in the same order on every node.
+// Cursor is a place in the list of sandboxes, which is oldest first on every node.
 type Cursor struct {
-	CreatedAt time.Time
-	ID        string
+	nanos int64
+	id    string
 }
 
-// ParseCursor is the reverse of String.
-func ParseCursor(text string) (Cursor, error) {
-	nanos, id, _ := strings.Cut(text, "-")
-	at, err := strconv.ParseInt(nanos, 10, 64)
-	if err != nil || id == "" {
-		return Cursor{}, errCursor(text)
+// CursorOf is the place of a sandbox.
+func CursorOf(sandbox api.Sandbox) Cursor { return Cursor{sandbox.CreatedAt.UnixNano(), sandbox.ID} }
+
+func (r *record) birth() Cursor { return Cursor{r.CreatedAt.UnixNano(), r.ID} }
+
+// ParseCursor is the reverse of String. An empty text is the start of the list.
+func ParseCursor(cursor string) (Cursor, error) {
+	text, id, _ := strings.Cut(cursor, "-")
+	nanos, err := strconv.ParseInt(text, 10, 64)
+	if cursor != "" && (err != nil || id == "") {
+		return Cursor{}, errCursor(cursor)
 	}
-	return Cursor{time.Unix(0, at), id}, nil
+	return Cursor{nanos, id}, nil
 }
 
-func (c Cursor) String() string { return fmt.Sprintf("%d-%s", c.CreatedAt.UnixNano(), c.ID) }
+func (c Cursor) String() string { return fmt.Sprintf("%d-%s", c.nanos, c.id) }
 
-// Compare orders sandboxes, oldest first.
+// Compare orders two places.
 func (c Cursor) Compare(other Cursor) int {
-	return cmp.Or(c.CreatedAt.Compare(other.CreatedAt), cmp.Compare(c.ID, other.ID))
+	return cmp.Or(cmp.Compare(c.nanos, other.nanos), cmp.Compare(c.id, other.id))
 }
-
-// PageSize is the number of items on a page.
-func PageSize(paging api.Paging) int { return pageSize(paging) }

@@ -15,11 +15,11 @@ func FuzzCursor(f *testing.F) {
 		f.Add(cursor, uint32(7))
 	}
 	f.Fuzz(func(t *testing.T, text string, nanos uint32) {
-		if _, err := parseCursor(text); err != nil && api.CodeOf(err) != api.CodeInvalid {
+		if _, err := ParseCursor(text); err != nil && api.CodeOf(err) != api.CodeInvalid {
 			t.Errorf("%q gave %v", text, err)
 		}
 		last := record{ID: "sb" + text, CreatedAt: time.Unix(0, int64(nanos))}
-		after, err := parseCursor(fmt.Sprintf("%d-%s", nanos, last.ID))
+		after, err := ParseCursor(fmt.Sprintf("%d-%s", nanos, last.ID))
 		if err != nil || after != last.birth() {
 			t.Errorf("the cursor of %+v is wrong: %v", last, err)
 		}

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/rouse-vm/rouse/api"
@@ -19,7 +17,8 @@ const (
 	maxPage     = 1000
 )
 
-func pageSize(paging api.Paging) int { return min(cmp.Or(max(paging.Limit, 0), defaultPage), maxPage) }
+// PageSize is the number of items that a page has.
+func PageSize(paging api.Paging) int { return min(cmp.Or(max(paging.Limit, 0), defaultPage), maxPage) }
 
 // Get reads a sandbox by ID or name. Like every read, it wakes nothing and is not activity.
 func (c *Controller) Get(_ context.Context, ref string) (api.Sandbox, error) {
@@ -56,7 +55,7 @@ func (c *Controller) viewLocked(sb *sandbox) api.Sandbox {
 
 // List returns one page of sandboxes, oldest first.
 func (c *Controller) List(_ context.Context, filter api.SandboxFilter) (page api.Page[api.Sandbox], err error) {
-	after, cursorErr := parseCursor(filter.Cursor)
+	after, cursorErr := ParseCursor(filter.Cursor)
 	selects, err := c.selector(filter)
 	if err := cmp.Or(cursorErr, err); err != nil {
 		return page, err
@@ -65,10 +64,10 @@ func (c *Controller) List(_ context.Context, filter api.SandboxFilter) (page api
 		sb.mu.Lock()
 		switch {
 		case !selects(&sb.rec):
-		case len(page.Items) < pageSize(filter.Paging):
+		case len(page.Items) < PageSize(filter.Paging):
 			page.Items, after = append(page.Items, c.viewLocked(sb)), sb.rec.birth()
 		default:
-			page.Next = fmt.Sprintf("%d-%s", after.nanos, after.id)
+			page.Next = after.String()
 		}
 		sb.mu.Unlock()
 		if page.Next != "" {
@@ -76,15 +75,6 @@ func (c *Controller) List(_ context.Context, filter api.SandboxFilter) (page api
 		}
 	}
 	return page, nil
-}
-
-func parseCursor(cursor string) (birth, error) {
-	text, id, _ := strings.Cut(cursor, "-")
-	nanos, err := strconv.ParseInt(text, 10, 64)
-	if cursor != "" && (err != nil || id == "") {
-		return birth{}, errCursor(cursor)
-	}
-	return birth{nanos, id}, nil
 }
 
 func (c *Controller) selector(filter api.SandboxFilter) (func(*record) bool, error) {
@@ -133,7 +123,7 @@ func (c *Controller) Events(ctx context.Context, filter api.EventFilter, wait ti
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.serving, cancel)()
-	page, err = c.history.Events(ctx, rec.ID, after, pageSize(filter.Paging), wait)
+	page, err = c.history.Events(ctx, rec.ID, after, PageSize(filter.Paging), wait)
 	for i := range page.Items {
 		page.Items[i].Node = c.nodeName()
 	}

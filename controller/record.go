@@ -108,15 +108,3 @@ func (r *record) expiresAt() time.Time {
 }
 
 func (r *record) gone() bool { return r.Removing || r.Status == terminated }
-
-// birth orders sandboxes, oldest first.
-type birth struct {
-	nanos int64
-	id    string
-}
-
-func (r *record) birth() birth { return birth{r.CreatedAt.UnixNano(), r.ID} }
-
-func (b birth) compare(other birth) int {
-	return cmp.Or(cmp.Compare(b.nanos, other.nanos), cmp.Compare(b.id, other.id))
-}

@@ -24,7 +24,7 @@ type registry struct {
 }
 
 type listed struct {
-	birth
+	Cursor
 	sandbox *sandbox
 }
 
@@ -142,14 +142,14 @@ func (r *registry) all() []*sandbox {
 	return slices.Collect(maps.Values(r.byID))
 }
 
-func (r *registry) placeLocked(b birth) (at int, found bool) {
-	return slices.BinarySearchFunc(r.byAge, b, func(l listed, b birth) int { return l.compare(b) })
+func (r *registry) placeLocked(b Cursor) (at int, found bool) {
+	return slices.BinarySearchFunc(r.byAge, b, func(l listed, b Cursor) int { return l.Compare(b) })
 }
 
 // youngerThan goes through sandboxes, oldest first, with the registry unlocked.
-func (r *registry) youngerThan(b birth) iter.Seq[*sandbox] {
+func (r *registry) youngerThan(b Cursor) iter.Seq[*sandbox] {
 	return func(yield func(*sandbox) bool) {
-		for batch := r.batchAfter(b); len(batch) > 0; batch = r.batchAfter(batch[len(batch)-1].birth) {
+		for batch := r.batchAfter(b); len(batch) > 0; batch = r.batchAfter(batch[len(batch)-1].Cursor) {
 			for _, l := range batch {
 				if !yield(l.sandbox) {
 					return
@@ -159,7 +159,7 @@ func (r *registry) youngerThan(b birth) iter.Seq[*sandbox] {
 	}
 }
 
-func (r *registry) batchAfter(b birth) []listed {
+func (r *registry) batchAfter(b Cursor) []listed {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	at, found := r.placeLocked(b)

@@ -31,7 +31,7 @@ func (c *Controller) Audit(ctx context.Context, filter api.AuditFilter) (page ap
 		}
 		filter.Sandbox = rec.ID
 	}
-	page, err = c.Trail().Read(ctx, filter, after, pageSize(filter.Paging))
+	page, err = c.Trail().Read(ctx, filter, after, PageSize(filter.Paging))
 	for i := range page.Items {
 		page.Items[i].Node = c.nodeName()
 	}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"syscall"
+
+	"github.com/rouse-vm/rouse/api"
 )
 
 // maxGuardedLine has room for a Host field with any of the router's names.
@@ -39,6 +41,15 @@ const (
 
 // NewCookieGuard returns the guard for a connection on which nothing has been sent.
 func (h *Handler) NewCookieGuard() *CookieGuard { return &CookieGuard{namesPort: h.namesPort} }
+
+// NewClusterCookieGuard is for a node of a cluster, where any DNS name may be the custom
+// domain of a sandbox on another node.
+func NewClusterCookieGuard() *CookieGuard {
+	return &CookieGuard{namesPort: func(host string) bool {
+		name, ok := api.ParseDNSName(hostName(host))
+		return ok && strings.Contains(name, ".")
+	}}
+}
 
 // Check says whether the client's next bytes may be passed on. It needs to hold none
 // back, since a cookie's value comes after its name.

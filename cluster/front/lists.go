@@ -86,12 +86,12 @@ func (f *Front) listSandboxes(w http.ResponseWriter, r *http.Request) error {
 }
 
 func mergeSandboxes(pages []nodePage[api.Sandbox], size int) (merged api.Page[api.Sandbox]) {
-	cursorOf := func(s api.Sandbox) controller.Cursor { return controller.Cursor{CreatedAt: s.CreatedAt, ID: s.ID} }
+	cursorOf := controller.CursorOf
 	// Nothing can be given from beyond the earliest point at which a node stopped.
 	var end *controller.Cursor
 	for _, page := range pages {
 		merged.Items = append(merged.Items, page.Items...)
-		if next, err := controller.ParseCursor(page.Next); err == nil && (end == nil || next.Compare(*end) < 0) {
+		if next, err := controller.ParseCursor(page.Next); err == nil && page.Next != "" && (end == nil || next.Compare(*end) < 0) {
 			end = &next
 		}
 	}

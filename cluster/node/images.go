@@ -21,8 +21,10 @@ func (n *Node) FetchImage(ctx context.Context, digest string) error {
 		}
 		err := n.fetchImage(ctx, holder, digest)
 		switch {
-		case err == nil || api.CodeOf(err) == api.CodeDiskFull:
-			return nil, err
+		case err == nil:
+			return nil, nil
+		case ctx.Err() != nil:
+			return nil, context.Cause(ctx)
 		case errors.Is(err, syscall.ENOSPC):
 			return nil, api.Errorf(api.CodeDiskFull, "node %s has no room on its disk for the image", n.config.Name)
 		}

@@ -141,7 +141,7 @@ func (n *Node) beat() {
 	state := n.state.Load()
 	record := cluster.Record{Installation: n.config.Installation, Domain: n.config.Domain, Workspace: state.Workspace, Blocks: state.Blocks}
 	record.Node, _ = n.control.Node(n.life)
-	record.Address, record.WorkspaceOwner, record.HeartbeatAt = n.config.Address, n.config.Owner, time.Now().UTC()
+	record.Address, record.WorkspaceOwner, record.HeartbeatAt = n.config.Address, state.Owner, time.Now().UTC()
 	// The clock may have gone back, or the node been forgotten by a member whose clock is ahead.
 	record.Seq = record.HeartbeatAt.UnixNano()
 	for _, known := range n.roster.Records() {

@@ -28,7 +28,7 @@ const (
 // that is up has the result, so the caller's next request finds it wherever that goes.
 func (n *Node) spreading(rest http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !cluster.WritesWorkspace(r) {
+		if !cluster.WritesWorkspace(r) || !n.state.Load().Owner {
 			rest.ServeHTTP(w, r)
 			return
 		}

@@ -82,7 +82,11 @@ func (n *Node) revise(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if last := n.records.Load(); last == nil || !bytes.Equal(last.Records, records) {
+	last := n.records.Load()
+	if last != nil && !n.state.Load().Owner {
+		return errors.New("this node is no longer the owner")
+	}
+	if last == nil || !bytes.Equal(last.Records, records) {
 		err = n.edit(func(s *State) { s.Workspace, s.Owner = n.nextEdition(s), true })
 	}
 	if err == nil {
@@ -112,13 +116,19 @@ func (n *Node) nextEdition(s *State) cluster.Edition {
 // sync fetches newer records from the owner. While that is out of reach it asks another
 // node each time, so a change that reached any of them reaches all.
 func (n *Node) sync(ctx context.Context) error {
-	if n.config.Owner {
-		if n.unrevised.Load() {
-			return n.revise(ctx)
-		}
-		return nil
-	}
 	from := n.roster.Owner()
+	if state := n.state.Load(); state.Owner {
+		if from == nil || from.Record().Workspace.Term <= state.Workspace.Term {
+			if n.unrevised.Load() {
+				return n.revise(ctx)
+			}
+			return nil
+		}
+		n.log.Warn("another node was made the workspace's owner while this one was away: take --workspace-owner off this one", "owner", from.Name)
+		if err := n.edit(func(s *State) { s.Owner = false }); err != nil {
+			return err
+		}
+	}
 	if from == nil || !from.Up() || from.Name == n.config.Name {
 		others := slices.DeleteFunc(n.without(n.roster.Peers()), func(p *cluster.Peer) bool { return !p.Up() })
 		if len(others) == 0 {
@@ -180,7 +190,7 @@ func (n *Node) serveWorkspace(w http.ResponseWriter, r *http.Request) {
 // serveSync is the owner's call, which may come before its first heartbeat has been read.
 func (n *Node) serveSync(w http.ResponseWriter, r *http.Request) {
 	owner := n.roster.Peer(r.FormValue("owner"))
-	if owner == nil || n.config.Owner {
+	if owner == nil || n.state.Load().Owner {
 		http.Error(w, "that is not this node's owner", http.StatusConflict)
 		return
 	}

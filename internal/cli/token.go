@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -105,12 +106,12 @@ func (a *app) tokenListCommand() *cobra.Command {
 		ValidArgsFunction: a.completeFirst(sandboxNames),
 		RunE: a.withClient(func(ctx context.Context, client *api.Client, args []string) error {
 			tokens, err := client.Tokens(ctx, cmp.Or(args...))
-			if err != nil {
+			if err != nil && !errors.Is(err, api.ErrIncomplete) {
 				return err
 			}
-			return printList(a, tokens, []string{"ID", "KIND", "NAME", "CAPABILITIES", "SANDBOX", "PORT", "EXPIRES"}, func(token api.Token) []string {
+			return cmp.Or(printList(a, tokens, []string{"ID", "KIND", "NAME", "CAPABILITIES", "SANDBOX", "PORT", "EXPIRES"}, func(token api.Token) []string {
 				return []string{token.ID, string(token.Kind), token.Name, capabilityList(token.Capabilities), token.SandboxID, portLimit(token), expiry(token)}
-			})
+			}), err)
 		}),
 	}
 }

@@ -98,16 +98,21 @@ func (d *daemon) meet(client *redis.Client) error {
 	m.directory = cluster.Directory{Redis: client, Roster: cluster.NewRoster(client, m.key, m.identity, state.Nodes, d.log)}
 	m.directory.Roster.Register(d.registry)
 	m.storage, m.node.Directory = certs.New(client, m.key), m.directory
-	if err := m.node.Check(); err != nil {
-		return err
+	return m.node.Check()
+}
+
+// adminToken is stored only by serve, so that a folder which cannot join keeps its own.
+func (d *daemon) adminToken() string {
+	if d.member == nil {
+		return d.dir.Token
 	}
-	return d.dir.SetToken(m.key.AdminToken())
+	return d.member.key.AdminToken()
 }
 
 // clusterDoors lead to the whole cluster.
 func (d *daemon) clusterDoors(local *clusterfront.Local) node.Doors {
 	front := clusterfront.New(clusterfront.Config{
-		Directory: d.member.directory, Domain: d.site.domain, AdminToken: d.dir.Token, Local: local, Metrics: d.registry, Logger: d.log,
+		Directory: d.member.directory, Domain: d.site.domain, AdminToken: d.adminToken(), Local: local, Metrics: d.registry, Logger: d.log,
 	})
 	return node.Doors{Ports: front.Ports(), API: front.API(), Serves: front.Serves}
 }

@@ -101,7 +101,7 @@ func Run(ctx context.Context, options Options, log *slog.Logger) (err error) {
 		Dir: d.dir.Join("controller"), Driver: driver, Images: images, Egress: egress,
 		Deadlines: ttl.New(client, d.dir.Installation, log),
 		Capacity:  options.Capacity, Cores: runtime.NumCPU(), PortURL: d.site.portURL,
-		Domain: string(d.site.domain), APIHost: string(d.site.apiHost), AdminToken: d.dir.Token,
+		Domain: string(d.site.domain), APIHost: string(d.site.apiHost), AdminToken: d.adminToken(),
 		Version: version.String(), NodeName: d.nodeName(), DiskReserve: options.DiskReserve, Metrics: d.registry, Logger: log,
 	})
 	if err != nil {

@@ -56,8 +56,12 @@ func (d *daemon) controllerService(ctx context.Context, control *controller.Cont
 		Backend: localBackend{control}, Domain: d.site.domain, Keys: control.Keys(), HTTPSOnly: d.PublicURL != "" && d.site.public.Scheme == "https",
 		PortWait: time.Duration(d.PortWait), AnswerWait: time.Duration(d.AnswerWait), Metrics: d.registry, Logger: d.log,
 	})
+	newGuard := router.NewCookieGuard
+	if d.member != nil {
+		newGuard = ingress.NewClusterCookieGuard
+	}
 	tunnels := tunnel.New(tunnel.Config{
-		Backend: localBackend{control}, Keys: control.Keys(), NewGuard: router.NewCookieGuard,
+		Backend: localBackend{control}, Keys: control.Keys(), NewGuard: newGuard,
 		PortWait: time.Duration(d.PortWait), Metrics: d.registry, Logger: d.log,
 	})
 	restAPI := rest.New(rest.Config{
@@ -89,6 +93,9 @@ func (d *daemon) newServer(handler http.Handler) *http.Server {
 
 // serve opens the doors to a service, and stops it when ctx ends.
 func (d *daemon) serve(ctx context.Context, s *service, apiListener net.Listener) error {
+	if err := d.dir.SetToken(d.adminToken()); err != nil {
+		return errors.Join(err, s.stop())
+	}
 	front, err := d.startFront(ctx, s.Doors)
 	if err != nil {
 		return errors.Join(err, s.stop())
