@@ -93,8 +93,8 @@ gets no secret and no network policy, and its ports are private.`,
 
 // noteWarnings prints a sandbox's warnings, if they can be read.
 func (a *app) noteWarnings(ctx context.Context, client *api.Client, id string) {
-	for event := range client.AllEvents(ctx, api.EventFilter{Sandbox: id}) {
-		if event.Kind == api.EventWarning {
+	for event, err := range client.AllEvents(ctx, api.EventFilter{Sandbox: id}) {
+		if err == nil && event.Kind == api.EventWarning {
 			a.notef("Note: %s.", event.Message)
 		}
 	}

@@ -88,7 +88,7 @@ func (r *Reader) readVersion() error {
 	switch {
 	case len(line) == 0:
 		return refuse("is empty")
-	case err != nil && strings.HasPrefix(magic+version, string(line)):
+	case err != nil && strings.HasPrefix(magic+version, string(line)): //nolint:gocritic // The line is the shorter.
 		return r.errCut(0)
 	case !ours:
 		return api.Errorf(api.CodeInvalid, "this is not a snapshot archive as `rouse snapshot export` writes it; if it was compressed or encrypted since, undo that first")
