@@ -55,7 +55,7 @@ func (l *lab) serve(ctx context.Context, args []string) (_ *testbed.Server, err 
 		l.server, err = testbed.Start(ctx, testbed.Options{Args: args})
 		return l.server, err
 	}
-	l.server.Options.Args = args
+	l.server.Args = args
 	return l.server, l.server.Restart(ctx)
 }
 

@@ -63,16 +63,16 @@ func tables(results []result) string {
 	for _, group := range byPlace(results) {
 		fmt.Fprintf(&text, "\n### %s\n\n", group[0].Place())
 		text.WriteString("| Row | Samples | Unit | p50 | p99 | Baseline | Its p50 | Its p99 | Ratio | Target |\n|---|--:|---|--:|--:|---|--:|--:|--:|--:|\n")
-		notes := ""
+		var notes []string
 		for _, r := range group {
 			fmt.Fprintf(&text, "| `%s` | %d | %s | %s | %s | %s | %s | %s | %s | %s |\n", r.Name, r.Samples, r.Unit,
 				figure(r.Ours), figure(r.OursP99), r.BaselineName, figure(r.Baseline), figure(r.BaselineP99), figure(r.Speedup), figure(r.Target()))
 			if r.Note != "" {
-				notes += fmt.Sprintf("- `%s`: %s.\n", r.Name, r.Note)
+				notes = append(notes, fmt.Sprintf("- `%s`: %s.\n", r.Name, r.Note))
 			}
 		}
-		if notes != "" {
-			text.WriteString("\n" + notes)
+		if len(notes) > 0 {
+			text.WriteString("\n" + strings.Join(notes, ""))
 		}
 	}
 	return text.String()
