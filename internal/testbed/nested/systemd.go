@@ -42,5 +42,5 @@ func StartSystemd(tb testing.TB, packaging string) *Host {
 // Systemctl runs systemctl with these arguments, and returns its output.
 func (h *Host) Systemctl(args string) string {
 	h.tb.Helper()
-	return h.Shell(`nsenter -t "$(pidof -s systemd)" -m -p /usr/bin/systemctl ` + args)
+	return h.Shell(`nsenter -t "$(pidof systemd)" -m -p /usr/bin/systemctl ` + args)
 }
