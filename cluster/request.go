@@ -8,14 +8,6 @@ import (
 	"strings"
 )
 
-// Bearer returns a request's bearer token, if it has one.
-func Bearer(r *http.Request) string {
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return strings.TrimSpace(token)
-	}
-	return ""
-}
-
 // WritesWorkspace reports whether a request to the API may change the records that the owner owns.
 func WritesWorkspace(r *http.Request) bool {
 	shelf, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/v1/"), "/")

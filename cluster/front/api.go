@@ -21,6 +21,7 @@ import (
 	"github.com/rouse-vm/rouse/controller/rest"
 	"github.com/rouse-vm/rouse/controller/spec"
 	"github.com/rouse-vm/rouse/ingress"
+	"github.com/rouse-vm/rouse/internal/grant"
 )
 
 // The limits on a body that the front reads, which are the API's own.
@@ -95,7 +96,7 @@ func stamp(w http.ResponseWriter, r *http.Request) http.ResponseWriter {
 
 // limitOf returns the ID of the sandbox that a request's token says it is limited to, if any.
 func limitOf(r *http.Request) string {
-	if id := access.SandboxOf(cmp.Or(cluster.Bearer(r), r.Header.Get(ingress.TokenHeader))); spec.IsSandboxID(id) {
+	if id := access.SandboxOf(cmp.Or(grant.Bearer(r), r.Header.Get(ingress.TokenHeader))); spec.IsSandboxID(id) {
 		return id
 	}
 	return ""
@@ -120,7 +121,7 @@ func (f *Front) refuse(w http.ResponseWriter, r *http.Request, err error) error 
 }
 
 func (f *Front) isAdmin(r *http.Request) bool {
-	return subtle.ConstantTimeCompare([]byte(cluster.Bearer(r)), []byte(f.config.AdminToken)) == 1
+	return subtle.ConstantTimeCompare([]byte(grant.Bearer(r)), []byte(f.config.AdminToken)) == 1
 }
 
 // caller asks a node whose token a request has.

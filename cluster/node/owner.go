@@ -16,6 +16,7 @@ import (
 	"github.com/rouse-vm/rouse/cluster"
 	"github.com/rouse-vm/rouse/controller"
 	"github.com/rouse-vm/rouse/ingress"
+	"github.com/rouse-vm/rouse/internal/grant"
 )
 
 const (
@@ -67,7 +68,7 @@ type heldBack struct {
 func (h heldBack) SetReadDeadline(deadline time.Time) error { return h.conn.SetReadDeadline(deadline) }
 
 func (n *Node) isAdmin(r *http.Request) bool {
-	caller, err := n.control.Keys().Authenticate(cluster.Bearer(r))
+	caller, err := n.control.Keys().Authenticate(grant.Bearer(r))
 	return err == nil && caller.IsAdmin()
 }
 
