@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -128,23 +129,19 @@ func TestInstallationsShareARedisWithoutMeeting(t *testing.T) {
 	}
 }
 
-func TestExchangesRestOnlyWhileThereIsNoDeadline(t *testing.T) {
-	_, client := startRedis(t)
-	d := New(client, "a", quiet)
-	rests := func() bool {
-		_, _, err := d.exchange(t.Context())
-		check(t, err)
-		return !d.restUntil.IsZero()
-	}
-	if !rests() {
-		t.Error("it does not rest with no deadline")
-	}
-	if d.Arm("far", time.Now().Add(time.Hour)); d.resting() || rests() {
-		t.Error("it rests with a deadline")
-	}
-	if d.Disarm("far"); !rests() {
-		t.Error("it does not rest after the last deadline has gone")
-	}
+func TestOnlyADeadlineThatHasComeBringsAnExchangeForward(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := New(nil, "a", quiet)
+		d.takePending(time.Now().Add(longestGap).UnixMilli())
+		d.Touch("busy", time.Minute)
+		d.Arm("idle", time.Now().Add(2*interval))
+		if time.Sleep(interval); d.needsExchange() {
+			t.Error("it asks Redis while no deadline can have passed")
+		}
+		if time.Sleep(2 * interval); !d.needsExchange() {
+			t.Error("it waits although a deadline has passed")
+		}
+	})
 }
 
 func TestAnyLossOfDataAsksForOneRebuild(t *testing.T) {
