@@ -167,7 +167,7 @@ func New(ctx context.Context, config Config) (*Controller, error) {
 		return nil, errors.Join(err, c.close())
 	}
 	c.operations.background(func(context.Context) { c.deadlines.Run(c.serving, c.nominate, c.rearm) })
-	c.operations.background(c.serveLine)
+	c.operations.background(func(context.Context) { c.serveLine() })
 	c.operations.background(func(context.Context) { c.every(dueInterval, c.startWhatIsDue) })
 	c.operations.background(func(context.Context) { c.watchOverdrafts() })
 	c.operations.background(func(context.Context) { c.every(pruneInterval, c.prune) })

@@ -28,6 +28,7 @@ type fakeMemory struct {
 	secrets                            []protocol.Secret
 	processes                          map[string]protocol.Phase
 	requests                           int
+	stallsPulls                        bool
 }
 
 // call registers a call that is one step.
@@ -96,10 +97,14 @@ func (i *fakeInstance) dial(ctx context.Context, request protocol.Dial) (none pr
 	})
 }
 
-func (i *fakeInstance) pull(_ context.Context, request protocol.Pull, stream *channel.Stream) error {
+func (i *fakeInstance) pull(ctx context.Context, request protocol.Pull, stream *channel.Stream) error {
 	var phases map[string]protocol.Phase
-	if err := i.step("Pull", func() error { phases = maps.Clone(i.memory.processes); return nil }); err != nil {
+	var stalls bool
+	if err := i.step("Pull", func() error { phases, stalls = maps.Clone(i.memory.processes), i.memory.stallsPulls; return nil }); err != nil {
 		return err
+	}
+	if stalls {
+		<-ctx.Done()
 	}
 	err := protocol.Send(stream, protocol.Pulled{Boot: i.memory.boot})
 	for _, cursor := range request.Cursors {

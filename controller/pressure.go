@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"context"
 	"slices"
 	"time"
 
@@ -23,11 +22,11 @@ const (
 )
 
 // serveLine finds room for the line, until the controller stops serving.
-func (c *Controller) serveLine(ctx context.Context) {
+func (c *Controller) serveLine() {
 	for {
 		var released <-chan struct{}
 		var recheck <-chan time.Time
-		if c.makeRoom(ctx, c.wakeWhileRoom(c.line.list())) {
+		if c.makeRoom(c.wakeWhileRoom(c.line.list())) {
 			released, recheck = c.ledger.Released(), time.After(roomRecheck)
 		}
 		select {
@@ -54,11 +53,11 @@ func (c *Controller) wakeWhileRoom(waiters []*waiter) []*waiter {
 
 // makeRoom starts the parks that waiters need, and refuses those for whom none is in
 // sight. It reports whether the line must be served again.
-func (c *Controller) makeRoom(ctx context.Context, waiters []*waiter) bool {
+func (c *Controller) makeRoom(waiters []*waiter) bool {
 	if len(waiters) == 0 {
 		return false
 	}
-	outlook, inTurn := c.lookForRoom(ctx), true
+	outlook, inTurn := c.lookForRoom(), true
 	for _, w := range waiters {
 		w.sandbox.mu.Lock()
 		wanted, rec := w.sandbox.wantsWakeLocked(), w.sandbox.rec
@@ -115,12 +114,13 @@ func (c *Controller) holders() (found []*sandbox) {
 	return found
 }
 
-func (c *Controller) lookForRoom(ctx context.Context) (o outlook) {
+func (c *Controller) lookForRoom() (o outlook) {
 	now := time.Now()
 	for _, sb := range c.holders() {
 		o.add(sb, now)
 	}
-	o.idle = slices.DeleteFunc(o.idle, func(idle idler) bool { return idle.keptAwake(ctx) })
+	// No guest is asked, since all wakes by request would wait for its answer.
+	o.idle = slices.DeleteFunc(o.idle, func(idle idler) bool { return c.journal.KeptAwake(idle.sandbox.id) })
 	slices.SortFunc(o.idle, func(a, b idler) int { return a.since.Compare(b.since) })
 	// Read last, so that a park that ends meanwhile is not missed. One that is counted twice has the line served again.
 	o.free = capacity.Sum(o.free, c.ledger.Free())

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/guest/protocol"
 )
 
 var sleepy = api.Settings{IdleTTL: duration(time.Hour)}
@@ -124,6 +125,24 @@ func TestNothingIsParkedForACallerWhoHasLeft(t *testing.T) {
 		time.Sleep(time.Minute)
 		want(r, "the number running", len(r.list(api.SandboxFilter{Status: api.StatusRunning})), room)
 		r.wantStatus("s0", api.StatusParked)
+	})
+}
+
+func TestTheLineNeitherParksNorWaitsForAGuestThatIsKeptAwake(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.crowd(1, sleepy)
+		lease := r.admit("s1")
+		_, err := r.Journal().Spawn(r.ctx, lease.SandboxID(), lease.Guest(), protocol.Process{Args: []string{"build"}}, true)
+		r.check(err)
+		lease.Release()
+		time.Sleep(time.Minute)
+		for n := 2; n <= room; n++ {
+			r.admit(fmt.Sprint("s", n)).Release()
+		}
+		r.inside("s1", func(state *fakeState) { state.memory.stallsPulls = true })
+		r.wantWait("s0", "", 3*time.Second)
+		r.wantStatus("s1", api.StatusRunning)
+		r.inside("s1", func(state *fakeState) { state.memory.stallsPulls = false })
 	})
 }
 

@@ -127,9 +127,11 @@ func noProcess(id string) error {
 // is still running. It asks the guest only if there was one, and without an answer
 // goes by the last.
 func (s *Store) KeepsAwake(ctx context.Context, key string, g *guest.Client) bool {
-	running := func() bool {
-		processes, _ := s.Processes(key)
-		return slices.ContainsFunc(processes, func(p api.Process) bool { return p.KeepAwake && !p.Status.Ended() })
-	}
-	return running() && (s.Flush(ctx, key, g) != nil || running())
+	return s.KeptAwake(key) && (s.Flush(ctx, key, g) != nil || s.KeptAwake(key))
+}
+
+// KeptAwake is KeepsAwake as of the last pull. It waits for no guest.
+func (s *Store) KeptAwake(key string) bool {
+	processes, _ := s.Processes(key)
+	return slices.ContainsFunc(processes, func(p api.Process) bool { return p.KeepAwake && !p.Status.Ended() })
 }
