@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller"
@@ -36,6 +38,21 @@ type shape struct {
 	machine controller.Machine
 }
 
+func shapeOf(r *runtime, machine controller.Machine) shape {
+	machine.Key, machine.Address = "", netip.Addr{}
+	return shape{r, machine}
+}
+
+// After maxFailures in a row a shape gets no spares for restTime. On a host that refuses
+// ptrace, or with a QEMU that differs, every start would otherwise pay for one and warn.
+const maxFailures, restTime = 3, 10 * time.Minute
+
+// failures are those of a shape's spares since one was last used.
+type failures struct {
+	count int
+	last  time.Time
+}
+
 // slot is the place of one spare, which is nil until it has been made.
 type slot struct {
 	shape
@@ -55,35 +72,39 @@ type spares struct {
 	mu    sync.Mutex
 	slots []*slot // oldest first
 	// stale holds the spares that lost their slots, for the maker to close.
-	stale []Spare
+	stale    []Spare
+	failures map[shape]failures
 }
 
 func newSpares(limit int, log *slog.Logger) *spares {
 	ctx, stop := context.WithCancel(context.Background())
-	p := &spares{limit: limit, log: log, lull: newLull(), wanted: make(chan struct{}, 1), stop: stop}
+	p := &spares{limit: limit, log: log, lull: newLull(), wanted: make(chan struct{}, 1), stop: stop, failures: map[shape]failures{}}
 	p.maker.Go(func() { p.refill(ctx) })
 	return p
 }
 
-// take returns a spare for a machine, or nil, and asks for another like it.
-func (p *spares) take(r *runtime, machine controller.Machine) (spare Spare) {
-	if _, ok := r.Runtime.(Preparer); !ok || p.limit == 0 {
+// take returns a spare of a shape, or nil, and asks for another like it.
+func (p *spares) take(want shape) (spare Spare) {
+	if _, ok := want.runtime.Runtime.(Preparer); !ok || p.limit == 0 {
 		return nil
 	}
-	machine.Key, machine.Address = "", netip.Addr{}
-	next := &slot{shape: shape{r, machine}}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if at := slices.IndexFunc(p.slots, func(s *slot) bool { return s.shape == next.shape && s.spare != nil }); at >= 0 {
+	maps.DeleteFunc(p.failures, func(_ shape, f failures) bool { return time.Since(f.last) > restTime })
+	if at := slices.IndexFunc(p.slots, func(s *slot) bool { return s.shape == want && s.spare != nil }); at >= 0 {
 		spare = p.slots[at].spare
 		p.slots = slices.Delete(p.slots, at, at+1)
-	} else if len(p.slots) == p.limit {
+	}
+	if p.failures[want].count >= maxFailures {
+		return spare
+	}
+	if len(p.slots) == p.limit {
 		oldest := p.slots[0]
 		if p.slots = slices.Delete(p.slots, 0, 1); oldest.spare != nil {
 			p.stale = append(p.stale, oldest.spare)
 		}
 	}
-	p.slots = append(p.slots, next)
+	p.slots = append(p.slots, &slot{shape: want})
 	select {
 	case p.wanted <- struct{}{}:
 	default:
@@ -103,11 +124,48 @@ func (p *spares) refill(ctx context.Context) {
 			continue
 		}
 		spare, err := want.runtime.Runtime.(Preparer).Prepare(ctx, want.machine, yield)
-		if err != nil && ctx.Err() == nil && !errors.Is(err, ErrNoSpare) {
-			p.log.Warn("could not prepare a spare VM", "cause", err)
+		if err != nil && ctx.Err() == nil {
+			p.judge(want, err)
 		}
 		p.fill(want, spare, err)
 	}
+}
+
+// judge notes that a spare has started a guest, or why it could not be made or used.
+func (p *spares) judge(of shape, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err == nil {
+		delete(p.failures, of)
+	} else if !errors.Is(err, ErrNoSpare) {
+		count := p.failures[of].count + 1
+		p.failures[of] = failures{count, time.Now()}
+		if count == maxFailures {
+			p.log.Warn("spare VMs keep failing, so this image and size start without for a while", "image", of.machine.ImageDigest, "for", restTime, "cause", err)
+		} else if count < maxFailures {
+			p.log.Warn("a spare VM failed, which costs only time", "image", of.machine.ImageDigest, "cause", err)
+		}
+	}
+}
+
+// start tries a spare, if there is one. Only the runtime itself can fail a start,
+// or judge a memory image unusable.
+func (p *spares) start(r *runtime, machine controller.Machine, start func(Starter) (Paused, error)) (Paused, error) {
+	want := shapeOf(r, machine)
+	spare := p.take(want)
+	if spare == nil {
+		return start(r)
+	}
+	paused, spareErr := start(spare)
+	if spareErr != nil {
+		var err error
+		// What fails without a spare too is not the spare's fault.
+		if paused, err = start(r); err != nil {
+			return paused, err
+		}
+	}
+	p.judge(want, spareErr)
+	return paused, nil
 }
 
 // next closes the stale spares, and returns the shape of the newest empty slot.

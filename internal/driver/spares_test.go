@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -44,7 +45,7 @@ func withPool(t *testing.T, test func(t *testing.T, p *preparer, pool *spares, s
 		r := &runtime{Runtime: p}
 		test(t, p, pool, func(image string) bool {
 			defer pool.lull.interrupt()()
-			spare := pool.take(r, controller.Machine{Key: controller.Key(time.Now().String()), ImageDigest: image})
+			spare := pool.take(shapeOf(r, controller.Machine{Key: controller.Key(time.Now().String()), ImageDigest: image}))
 			if spare == nil {
 				return false
 			}
@@ -101,4 +102,50 @@ func TestASpareThatFailsIsTriedOnceForEachStart(t *testing.T) {
 			t.Errorf("it was tried %d times: %+v", p.tries.Load(), pool.count())
 		}
 	})
+}
+
+func TestSparesThatKeepFailingAreGivenUpForAWhile(t *testing.T) {
+	refused := errors.New("refused")
+	for _, test := range []struct {
+		name, image        string
+		onSpare, onRuntime error
+		tries, warnings    int
+	}{
+		{"as they are made", "bad", nil, nil, maxFailures, maxFailures},
+		// The last one was asked for before its forerunner failed.
+		{"at the hand-over", "a", refused, nil, maxFailures + 1, maxFailures},
+		{"but not for starts that fail anyway", "a", refused, refused, 20, 0},
+		{"nor for those that they do not suit", "a", ErrNoSpare, nil, 20, 0},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var log strings.Builder
+				p, pool := new(preparer), newSpares(2, slog.New(slog.NewTextHandler(&log, nil)))
+				defer pool.close()
+				r := &runtime{Runtime: p}
+				start := func() {
+					if _, err := pool.start(r, controller.Machine{ImageDigest: test.image}, func(s Starter) (Paused, error) {
+						if _, isSpare := s.(Spare); isSpare {
+							return Paused{}, test.onSpare
+						}
+						return Paused{}, test.onRuntime
+					}); !errors.Is(err, test.onRuntime) {
+						t.Errorf("the start gave %v", err)
+					}
+					time.Sleep(5 * time.Second)
+					synctest.Wait()
+				}
+				for range 20 {
+					start()
+				}
+				if tries, warnings := int(p.tries.Load()), strings.Count(log.String(), "\n"); tries != test.tries || warnings != test.warnings {
+					t.Errorf("%d were tried, with the log:\n%s", tries, &log)
+				}
+				time.Sleep(restTime)
+				if start(); int(p.tries.Load()) != test.tries+1 {
+					t.Error("none was tried after the rest")
+				}
+			})
+		})
+	}
 }

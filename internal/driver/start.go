@@ -56,7 +56,7 @@ func (d *Driver) prepare(ctx context.Context, machine controller.Machine) (p pau
 		return p, started, fmt.Errorf("the sandbox's disk: %w", err)
 	}
 	if m == markParked {
-		p.Paused, err = d.spareFirst(p.state, machine, func(s Starter) (Paused, error) {
+		p.Paused, err = d.spares.start(p.runtime, machine, func(s Starter) (Paused, error) {
 			loaded, err := s.Load(ctx, p.Folder, machine)
 			if err != nil {
 				err = errors.Join(err, p.setMark(markParked))
@@ -73,7 +73,7 @@ func (d *Driver) prepare(ctx context.Context, machine controller.Machine) (p pau
 			return p, started, err
 		}
 	}
-	p.Paused, err = d.spareFirst(p.state, machine, func(s Starter) (Paused, error) {
+	p.Paused, err = d.spares.start(p.runtime, machine, func(s Starter) (Paused, error) {
 		booted, err := s.Boot(ctx, p.Folder, machine)
 		if err != nil {
 			_ = p.dropMemory()
@@ -81,19 +81,4 @@ func (d *Driver) prepare(ctx context.Context, machine controller.Machine) (p pau
 		return booted, err
 	})
 	return p, started, err
-}
-
-// spareFirst tries a spare, if there is one. Only the runtime itself can fail a start,
-// or judge a memory image unusable.
-func (d *Driver) spareFirst(s state, machine controller.Machine, start func(Starter) (Paused, error)) (Paused, error) {
-	if spare := d.spares.take(s.runtime, machine); spare != nil {
-		p, err := start(spare)
-		if err == nil {
-			return p, nil
-		}
-		if !errors.Is(err, ErrNoSpare) {
-			d.log.Warn("starting without a spare VM", "key", s.key, "cause", err)
-		}
-	}
-	return start(s.runtime)
 }
