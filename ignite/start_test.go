@@ -3,8 +3,11 @@ package ignite
 import (
 	"errors"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller/drivertest"
@@ -84,7 +87,10 @@ func TestAPausedVMMGivesUpMuchPrivateMemoryAndGoesOn(t *testing.T) {
 	b.Memory = 256 << 20
 	b.Start(api.DepthCold)
 	b.Shell("cd /dev/shm; dd if=/dev/urandom of=a bs=1M count=4; for n in $(seq 28); do cat a; done > b")
-	v := b.Driver.VM(b.Key)
+	v := b.Driver.VM(b.Key).(*vm)
+	// Where ptrace is refused it keeps its memory, and its place in the warm cache.
+	whileTraced(t, v.PID(), b.Park)
+	b.Start(api.DepthWarm)
 	b.Park()
 	if usage, err := v.Usage(); err != nil || usage.Memory > 100*api.MiB {
 		t.Errorf("it holds %s: %v", usage.Memory, err)
@@ -95,4 +101,16 @@ func TestAPausedVMMGivesUpMuchPrivateMemoryAndGoesOn(t *testing.T) {
 	b.Driver.MakeRoom(0)
 	b.Start(api.DepthMemory)
 	b.Expect("cd /dev/shm; tail -c 4194304 b | cmp - a && cat c", "new")
+}
+
+// whileTraced has ptrace refused to others, since a process can have only one tracer.
+func whileTraced(t *testing.T, pid int, do func()) {
+	t.Helper()
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	must(t, unix.PtraceSeize(pid))
+	do()
+	must(t, unix.PtraceInterrupt(pid))
+	_, err := unix.Wait4(pid, nil, unix.WALL, nil)
+	must(t, errors.Join(err, unix.PtraceDetach(pid)))
 }

@@ -3,6 +3,7 @@
 package inject
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -24,16 +25,25 @@ const (
 	maxErrno = 4095
 )
 
+// ErrRefused says that the process could not be traced, and is as it was.
+var ErrRefused = errors.New("cannot attach to the VMM with ptrace")
+
 // Run makes the calls in the main thread of a process that waits in a system call,
-// and then lets it wait on. After an error the process is only fit to be killed.
-func Run(pid int, calls ...Call) error {
+// and then lets it wait on. After any error but ErrRefused the process is only fit to be killed.
+func Run(ctx context.Context, pid int, calls ...Call) error {
 	// A tracer is a thread.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(pid), 0, unix.PTRACE_O_TRACESYSGOOD, 0, 0); errno != 0 {
-		return fmt.Errorf("attach to the VMM: %w", errno)
+		return fmt.Errorf("%w: %w", ErrRefused, errno)
 	}
-	return errors.Join(tracee(pid).run(calls), unix.PtraceDetach(pid))
+	// Only its end stops the wait for a process that makes no call. While it is traced, it keeps its ID.
+	stop := context.AfterFunc(ctx, func() { _ = unix.Kill(pid, unix.SIGKILL) })
+	err := tracee(pid).run(calls)
+	if !stop() {
+		err = errors.Join(context.Cause(ctx), err)
+	}
+	return errors.Join(err, unix.PtraceDetach(pid))
 }
 
 type tracee int

@@ -1,6 +1,7 @@
 package qmp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -23,11 +24,9 @@ func (c *Client) WithDescriptor(ctx context.Context, file *os.File, use func(fd 
 	if err != nil {
 		return err
 	}
-	if err := use(added.FD); err != nil {
-		return err
-	}
-	_, err = run[none](ctx, c, "remove-fd", &added.fdSet)
-	return err
+	err = use(added.FD)
+	_, removeErr := run[none](ctx, c, "remove-fd", &added.fdSet)
+	return cmp.Or(err, removeErr)
 }
 
 // LoadSnapshot resets a paused machine, which may have run, and loads the state in a

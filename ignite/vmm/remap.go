@@ -2,6 +2,7 @@ package vmm
 
 import (
 	"context"
+	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -24,19 +25,25 @@ func (v *VMM) Shrink(ctx context.Context) error {
 		return err
 	}
 	defer base.Close()
-	return v.remap(ctx, base)
+	if err := v.remap(ctx, base); !errors.Is(err, inject.ErrRefused) {
+		return err
+	}
+	// It keeps its memory, which counts against the warm cache.
+	return nil
 }
 
 // remap replaces all of a paused guest's memory with a base, and makes more calls in the VMM.
 func (v *VMM) remap(ctx context.Context, base *os.File, more ...inject.Call) error {
 	return v.Control.WithDescriptor(ctx, base, func(fd uint64) error {
 		// Descriptor 0 would keep the earlier base from being freed.
-		return inject.Run(v.PID(), append(more, v.mapCall(0, fd), inject.Call{Number: unix.SYS_DUP2, Args: [6]uint64{fd, 0}})...)
+		return inject.Run(ctx, v.PID(), append(more, v.mapCall(0, fd), inject.Call{Number: unix.SYS_DUP2, Args: [6]uint64{fd, 0}})...)
 	})
 }
 
 // dropMemory leaves the VMM with blank memory that costs nothing.
-func (v *VMM) dropMemory() error { return inject.Run(v.PID(), v.mapCall(unix.MAP_ANONYMOUS, 0)) }
+func (v *VMM) dropMemory(ctx context.Context) error {
+	return inject.Run(ctx, v.PID(), v.mapCall(unix.MAP_ANONYMOUS, 0))
+}
 
 func (v *VMM) mapCall(flags, fd uint64) inject.Call {
 	return inject.Call{Number: unix.SYS_MMAP, Args: [6]uint64{

@@ -25,10 +25,10 @@ func (s *Spare) KeepTranslations(ctx context.Context) error {
 	if s.code, rest, err = memory.ReadCode(s.dir, s.RAM, roots); err != nil {
 		return err
 	}
-	if err := s.dropMemory(); err != nil {
+	if err := s.dropMemory(ctx); err != nil {
 		return err
 	}
-	return errors.Join(s.forget(ctx, rest), s.dropMemory())
+	return errors.Join(s.forget(ctx, rest), s.dropMemory(ctx))
 }
 
 // loadKeeping loads the state of the devices, and leaves the translations if it can.
