@@ -21,8 +21,7 @@ const probeTime = time.Minute
 
 // probeOnce remembers a success until the host reboots or a program changes.
 func (r *Runtime) probeOnce(ctx context.Context) error {
-	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	path, key := filepath.Join(r.config.Dir, "works"), fmt.Sprintln(r.runsc, r.release, filepath.Base(r.agent), r.cgroups, r.user, string(bootID))
+	path, key := filepath.Join(r.config.Dir, "works"), fmt.Sprintln(r.runsc, r.release, filepath.Base(r.agent), r.cgroups, r.user, bootID())
 	if text, _ := os.ReadFile(path); string(text) == key {
 		return nil
 	}

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/controller"
 	"github.com/rouse-vm/rouse/controller/drivertest"
 	"github.com/rouse-vm/rouse/gvisor/cgroup"
 	"github.com/rouse-vm/rouse/gvisor/keeper"
@@ -137,4 +138,38 @@ func TestAnImageWhoseGuestMayHaveRunIsNeverLoadedAgain(t *testing.T) {
 		t.Errorf("the reason is %q", reason)
 	}
 	b.Expect("cat /file", "disk")
+}
+
+func TestACrashInAHandOverKeepsTheImageUnlessItsGuestMayHaveRun(t *testing.T) {
+	b, s := parkedAndSpare(t)
+	f := b.Folder()
+	keepsMemory := func() bool {
+		t.Helper()
+		found, err := b.Driver.Recover(b.Context())
+		must(t, err)
+		return found[slices.IndexFunc(found, func(r controller.Recovered) bool { return r.Key == b.Key })].HasMemory
+	}
+	noteUnrun(f)
+	must(t, f.Spend())
+	if !keepsMemory() {
+		t.Fatal("the image was lost before a keeper had the folder")
+	}
+	noteUnrun(f)
+	must(t, s.spendAndAssign(b.Context(), f, b.Machine))
+	if !keepsMemory() {
+		t.Fatal("the image was lost before the keeper had its order")
+	}
+	b.Start(api.DepthMemory)
+	b.Expect("cat /file /dev/shm/file", "disk\nmemory")
+	if isUnrun(f) {
+		t.Error("the note has outlasted the restore")
+	}
+
+	// A crash of the host can bring back a note that was removed.
+	b.Park()
+	b.Driver.MakeRoom(0)
+	must(t, errors.Join(os.Symlink("an earlier boot", f.Path(keeper.UnrunFile)), f.Spend()))
+	if keepsMemory() {
+		t.Error("an image was kept on the word of an earlier boot")
+	}
 }

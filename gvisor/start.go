@@ -53,7 +53,7 @@ func (r *Runtime) Boot(ctx context.Context, f driver.Folder, machine controller.
 }
 
 func (s *spare) Boot(ctx context.Context, f driver.Folder, machine controller.Machine) (driver.Paused, error) {
-	err := errors.Join(s.runtime.DeleteMemory(f), os.Link(s.runtime.agent, f.Path(keeper.AgentFile)))
+	err := errors.Join(os.RemoveAll(f.Path(keeper.UnrunFile)), s.runtime.DeleteMemory(f), os.Link(s.runtime.agent, f.Path(keeper.AgentFile)))
 	if err == nil {
 		err = s.spendAndAssign(ctx, f, machine)
 	}
@@ -98,6 +98,7 @@ func (s *spare) spendAndAssign(ctx context.Context, f driver.Folder, machine con
 }
 
 func (s *spare) restore(ctx context.Context, f driver.Folder, machine controller.Machine, image saved) (driver.Paused, error) {
+	noteUnrun(f)
 	if err := errors.Join(s.spendAndAssign(ctx, f, machine), ctx.Err()); err != nil {
 		s.Close()
 		return driver.Paused{}, err
@@ -122,7 +123,16 @@ func (s *spare) restore(ctx context.Context, f driver.Folder, machine controller
 }
 
 // Adopt implements driver.Runtime.
-func (*Runtime) Adopt(ctx context.Context, f driver.Folder) (driver.VM, error) {
+func (r *Runtime) Adopt(ctx context.Context, f driver.Folder) (driver.VM, error) {
+	v, err := adopt(ctx, f)
+	// Only the end of the keeper settles whether it will run its guest.
+	if v == nil && r.Evict(f) == nil && isUnrun(f) {
+		return nil, driver.ErrNeverRan
+	}
+	return v, err
+}
+
+func adopt(ctx context.Context, f driver.Folder) (driver.VM, error) {
 	p, err := process.Find(f.Path(keeper.LockFile))
 	if p == nil {
 		return nil, err

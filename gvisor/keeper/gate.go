@@ -46,6 +46,9 @@ func (k *keeper) mountBehindGate() error {
 
 // startWithDisk returns as soon as the disk has failed, and leaves the sentry waiting for it.
 func (k *keeper) startWithDisk(restore bool) error {
+	if err := unix.Unlink(k.path(UnrunFile)); err != nil && !errors.Is(err, unix.ENOENT) {
+		return fmt.Errorf("remove %s: %w", UnrunFile, err)
+	}
 	started := make(chan error, 1)
 	go func() { started <- k.start(restore) }()
 	if err := <-k.mounted; err != nil {

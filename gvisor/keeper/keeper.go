@@ -42,6 +42,9 @@ const (
 	KilledFile = "keeper.oom"
 )
 
+// UnrunFile is what the driver may put in the folder, and a keeper removes before a guest can run.
+const UnrunFile = "keeper.unrun"
+
 // The descriptors that it inherits.
 const (
 	leashFD = 3 + iota

@@ -64,6 +64,10 @@ func (d *Driver) recoverState(ctx context.Context, key controller.Key) (controll
 		found.Instance = i
 		return found, nil
 	}
+	if errors.Is(err, ErrNeverRan) {
+		found.HasMemory = true
+		return found, errors.Join(s.runtime.Evict(s.Folder), s.setMark(markParked))
+	}
 	if err != nil {
 		d.log.Warn("could not adopt a VM", "key", key, "cause", err)
 	}

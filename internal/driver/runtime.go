@@ -13,6 +13,9 @@ import (
 // ErrUnusable marks a memory image that no later attempt could load either.
 var ErrUnusable = errors.New("the memory image is unusable")
 
+// ErrNeverRan is what Adopt says of a folder whose image was spent for a guest that never ran.
+var ErrNeverRan = errors.New("the wake was cut before its guest ran")
+
 // Runtime is one way of running guests. It keeps their memory images and sockets
 // in the folders that it is given.
 type Runtime interface {
