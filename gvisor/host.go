@@ -48,7 +48,7 @@ func findHost(ctx context.Context, runsc string) (n host, err error) {
 		devices = devices[:1]
 		n.user, rights = findUser()
 	}
-	if n.cgroups, err = cgroup.Find(); err != nil {
+	if err := cgroup.Check(); err != nil {
 		rights = append(rights, err.Error())
 	}
 	for _, device := range devices {
@@ -57,7 +57,11 @@ func findHost(ctx context.Context, runsc string) (n host, err error) {
 		}
 	}
 	if missing = append(missing, rights...); len(missing) == 0 {
-		return n, nil
+		// Only a host that will run gVisor has its cgroup rearranged.
+		if n.cgroups, err = cgroup.Find(); err == nil {
+			return n, nil
+		}
+		missing = append(missing, err.Error())
 	}
 	advice := ""
 	if n.user != nil && len(rights) > 0 {

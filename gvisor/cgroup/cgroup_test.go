@@ -26,18 +26,18 @@ func TestVersion1NestsInOurOwnGroupOfEachController(t *testing.T) {
 	if err := errors.Join(os.Symlink("cpu,cpuacct", root+"/cpu"), os.Symlink("cpu,cpuacct", root+"/cpuacct")); err != nil {
 		t.Fatal(err)
 	}
-	g, err := find(root, "3:cpu,cpuacct:/a\n2:memory:/b\n1:pids:/\n0::/\n", 7)
+	g, err := find(root, "3:cpu,cpuacct:/a\n2:memory:/b\n1:pids:/\n0::/\n", 7, takeOver)
 	if got := strings.ReplaceAll(strings.Join(g.dirs(), " "), root, ""); err != nil || g.V2 || got != "/cpu,cpuacct/a /memory/b /pids" {
 		t.Errorf("got %s, %v", got, err)
 	}
-	if _, err := find(root, "3:cpu,cpuacct:/a\n2:memory:/elsewhere\n1:pids:/\n", 7); err == nil || !strings.Contains(err.Error(), "memory cgroup") {
+	if _, err := find(root, "3:cpu,cpuacct:/a\n2:memory:/elsewhere\n1:pids:/\n", 7, takeOver); err == nil || !strings.Contains(err.Error(), "memory cgroup") {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestVersion1FallsBackOnTheGroupsOfTheSetUpScript(t *testing.T) {
 	root := hierarchy(t, map[string]string{"cpu/tasks": "", "cpuacct/tasks": "", "memory/rouse-7/tasks": "", "pids/tasks": ""})
-	if g, err := find(root, "2:memory:/elsewhere\n", 7); err != nil || g.Memory != root+"/memory/rouse-7" {
+	if g, err := find(root, "2:memory:/elsewhere\n", 7, takeOver); err != nil || g.Memory != root+"/memory/rouse-7" {
 		t.Errorf("got %+v, %v", g, err)
 	}
 }
@@ -51,13 +51,17 @@ func TestVersion2StaysInsideTheGroupThatItWasGiven(t *testing.T) {
 		"rouse-7/cgroup.controllers": all, "rouse-7/cgroup.subtree_control": "", "rouse-7/cgroup.procs": "12\n", "rouse-7/roused/cgroup.procs": "",
 		"rouse-8/cgroup.controllers": "memory pids\n",
 	})
+	_, err := find(root, "0::/rouse-7\n", 7, leave)
+	if moved, _ := os.ReadFile(root + "/rouse-7/roused/cgroup.procs"); err != nil || len(moved) > 0 {
+		t.Errorf("a check moved %q: %v", moved, err)
+	}
 	for own, want := range map[string]string{"/slice/unit/roused": "/slice/unit", "/rouse-7": "/rouse-7"} {
-		if g, err := find(root, "0::"+own+"\n", 7); err != nil || !g.V2 || len(g.dirs()) != 1 || g.CPU != root+want {
+		if g, err := find(root, "0::"+own+"\n", 7, takeOver); err != nil || !g.V2 || len(g.dirs()) != 1 || g.CPU != root+want {
 			t.Errorf("%s gave %+v, %v", own, g, err)
 		}
 	}
 	for own, want := range map[string]string{"/slice/session": "not delegated", "/": "not delegated", "/rouse-8": "lacks one"} {
-		if _, err := find(root, "0::"+own+"\n", 7); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "Delegate=yes") {
+		if _, err := find(root, "0::"+own+"\n", 7, takeOver); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "Delegate=yes") {
 			t.Errorf("%s gave %v", own, err)
 		}
 	}

@@ -20,15 +20,25 @@ const (
 )
 
 // Find returns the group to make sandboxes' groups in. It changes nothing outside what we were given.
-func Find() (Group, error) {
+func Find() (Group, error) { return findOwn(takeOver) }
+
+// Check says what Find would lack, and changes nothing at all.
+func Check() error {
+	_, err := findOwn(leave)
+	return err
+}
+
+func leave(string) error { return nil }
+
+func findOwn(arrange func(dir string) error) (Group, error) {
 	own, err := os.ReadFile("/proc/self/cgroup")
 	if err != nil {
 		return Group{}, err
 	}
-	return find("/sys/fs/cgroup", string(own), os.Geteuid())
+	return find("/sys/fs/cgroup", string(own), os.Geteuid(), arrange)
 }
 
-func find(root, own string, uid int) (Group, error) {
+func find(root, own string, uid int, arrange func(dir string) error) (Group, error) {
 	paths := map[string]string{}
 	for line := range strings.Lines(own) {
 		if fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); len(fields) == 3 {
@@ -38,7 +48,7 @@ func find(root, own string, uid int) (Group, error) {
 		}
 	}
 	if _, isV1 := paths["memory"]; !isV1 {
-		return findV2(root, filepath.Clean("/"+paths[""]), uid)
+		return findV2(root, filepath.Clean("/"+paths[""]), uid, arrange)
 	}
 	var g Group
 	for _, c := range []struct {
@@ -66,7 +76,7 @@ func writable(path string) (string, error) {
 	return dir, err
 }
 
-func findV2(root, own string, uid int) (Group, error) {
+func findV2(root, own string, uid int, arrange func(dir string) error) (Group, error) {
 	if filepath.Base(own) == ownLeaf {
 		own = filepath.Dir(own)
 	}
@@ -78,7 +88,7 @@ func findV2(root, own string, uid int) (Group, error) {
 	case !hasControllers(dir, "cgroup.controllers"):
 		err = errors.New("it lacks one of them")
 	default:
-		err = takeOver(dir)
+		err = arrange(dir)
 	}
 	if err != nil {
 		manager := " --user"
