@@ -21,8 +21,8 @@ const (
 	// Under load a figure is flat if it ends within this part, plus the noise, of where it settled.
 	flatPart, noise = 0.15, 16
 	// restNoise is how many descriptors or goroutines more a server may have once all work is
-	// gone. They are for its spare VMMs and its pool of connections to Redis.
-	restNoise = 16
+	// gone. They are for its pool of connections to Redis, and those that ask for the figures.
+	restNoise = 4
 )
 
 // sample has what the server's processes hold, by name.
@@ -101,6 +101,13 @@ func (r *run) atRest(ctx context.Context, before sample) (now sample, err error)
 	}
 	if err := r.Audit(ctx); err != nil {
 		return nil, err
+	}
+	err = testbed.Poll(ctx, func() (bool, error) {
+		info, err := r.Client.Info(ctx)
+		return info.Runtime.Spares.Pending == 0, err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("wait for the spare VMMs: %w", err)
 	}
 	var leaks error
 	limited, cancel := context.WithTimeout(ctx, restTime)

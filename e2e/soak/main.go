@@ -15,6 +15,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/internal/testbed"
 )
@@ -28,6 +30,7 @@ const (
 	// Busy sandboxes have requests all the time. Sleepy ones park for idleness between theirs.
 	busyBoxes, sleepyBoxes = 3, 3
 	callersOfABox          = 4
+	spares                 = 2
 )
 
 func main() {
@@ -61,7 +64,7 @@ type run struct {
 func soak(ctx context.Context, length time.Duration, seed uint64, withKills bool) (err error) {
 	fmt.Printf("\n%s on %s, with kills: %t, seed %d\n", length, testbed.Runtime(), withKills, seed)
 	// The cache has room for only some, so that others wake from memory.
-	server, err := testbed.Start(ctx, testbed.Options{Args: []string{"--warm-cache", "64MiB", "--capacity-cpus", "32"}})
+	server, err := testbed.Start(ctx, testbed.Options{Args: []string{"--warm-cache", "64MiB", "--capacity-cpus", "32", "--spares", fmt.Sprint(spares)}})
 	if err != nil {
 		return err
 	}
@@ -70,8 +73,7 @@ func soak(ctx context.Context, length time.Duration, seed uint64, withKills bool
 	if err := server.ImportApp(ctx); err != nil {
 		return err
 	}
-	// The first sandbox starts what is started only once.
-	if _, err := r.create(ctx, 0); err != nil {
+	if err := r.warmUp(ctx); err != nil {
 		return err
 	}
 	before, err := r.atRest(ctx, nil)
@@ -110,6 +112,16 @@ func soak(ctx context.Context, length time.Duration, seed uint64, withKills bool
 		fmt.Println("The log of roused is in", path)
 	}
 	return r.report(float64(length) / float64(fullLength))
+}
+
+// warmUp starts what is started only once. That includes the spare VMMs, for each of which
+// roused holds descriptors. It keeps as many as there have been starts at a time.
+func (r *run) warmUp(ctx context.Context) error {
+	var creates errgroup.Group
+	for range spares {
+		creates.Go(func() error { _, err := r.create(ctx, 0); return err })
+	}
+	return creates.Wait()
 }
 
 func (r *run) random(stream int) *rand.Rand { return rand.New(rand.NewPCG(r.seed, uint64(stream))) }
