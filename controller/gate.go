@@ -133,6 +133,14 @@ func (l *Lease) SandboxID() string { return l.sandbox.id }
 // Woke is the wake that the caller was held for, and for how long. The depth is empty if there was none.
 func (l *Lease) Woke() (api.Depth, time.Duration) { return l.woke, l.waited }
 
+// Recalled reports whether the gate has closed since, and would hold the caller until it opens again.
+func (l *Lease) Recalled() bool {
+	sb := l.sandbox
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	return !sb.open && sb.serving.Err() == nil
+}
+
 // Release ends the work, and moves the idle deadline. It may be repeated.
 func (l *Lease) Release() {
 	if l.released.Swap(true) {

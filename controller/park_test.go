@@ -43,6 +43,19 @@ func TestAParkWaitsForWorkInFlightButNotForLong(t *testing.T) {
 	})
 }
 
+func TestAParkRecallsALease(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.create("a", api.Settings{})
+		lease := r.admit("a")
+		want(r, "recalled before a park", lease.Recalled(), false)
+		time.AfterFunc(time.Second, func() {
+			defer lease.Release()
+			want(r, "recalled during a park", lease.Recalled(), true)
+		})
+		r.park("a")
+	})
+}
+
 func TestAFailedParkLeavesTheSandboxServing(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.create("a", api.Settings{})

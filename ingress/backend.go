@@ -47,5 +47,7 @@ type Lease interface {
 	Guest() *guest.Client
 	// Woke is the wake that the caller waited for, or an empty depth.
 	Woke() (api.Depth, time.Duration)
+	// Recalled reports whether a park or a copy has begun since, which another Admit would wait out.
+	Recalled() bool
 	Release()
 }

@@ -16,6 +16,8 @@ import (
 // errCut is the end of a response that had begun: too late for a status.
 var errCut = errors.New("the response was cut short")
 
+var errRecalled = errors.New("the sandbox is being parked or copied")
+
 // dialError is a failure to connect, so the app has seen none of the request.
 type dialError struct{ error }
 

@@ -62,6 +62,10 @@ func exchangeH2C(ctx context.Context, cancel func(), w http.ResponseWriter, r *r
 		if err != nil {
 			return nil, nil, err
 		}
+		if err := r.checkRecall(); err != nil {
+			client.Release()
+			return nil, nil, err
+		}
 		silence := newSilence(r, pool.answerWait, cancel)
 		out, body := h2cRequest(ctx, w, r, silence)
 		response, err := client.RoundTrip(out)

@@ -107,6 +107,9 @@ func (h *Handler) serve(v *visit, r *http.Request) (err error) {
 		if err != nil {
 			return err
 		}
+		if request.lease = lease; admissions == maxAdmissions || v.port.NoWake {
+			request.lease = nil
+		}
 		err = h.forward(v, request, lease, v.port)
 		if !stoppedBeforeDelivery(err) || admissions == maxAdmissions {
 			return explain(err, v.port.Port)
@@ -141,5 +144,5 @@ func (h *Handler) deliver(w http.ResponseWriter, r *request, client *guest.Clien
 // came before any of the request was sent. Only then may it be held again.
 func stoppedBeforeDelivery(err error) bool {
 	_, undelivered := errors.AsType[*dialError](err)
-	return undelivered && (errors.Is(err, channel.ErrEnded) || errors.Is(err, io.ErrClosedPipe))
+	return undelivered && (errors.Is(err, errRecalled) || errors.Is(err, channel.ErrEnded) || errors.Is(err, io.ErrClosedPipe))
 }

@@ -39,6 +39,10 @@ func forwardHTTP1(w http.ResponseWriter, r *request, pool *pool) error {
 	if err != nil {
 		return err
 	}
+	if err := r.checkRecall(); err != nil {
+		pool.release(c, false)
+		return err
+	}
 	return exchangeHTTP1(w, r, pool, c)
 }
 

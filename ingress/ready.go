@@ -1,6 +1,7 @@
 package ingress
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net/http"
@@ -57,7 +58,7 @@ func (h *Handler) awaitReady(r *request, client *guest.Client, port *api.Port) e
 	}
 	select {
 	case <-p.done:
-		return p.err
+		return cmp.Or(p.err, r.checkRecall())
 	case <-r.Context().Done():
 		return r.Context().Err()
 	}

@@ -35,6 +35,17 @@ type request struct {
 	streamed bool
 	// relayed is set on the way to a node, whose answer is the router's own.
 	relayed bool
+	// lease, if not nil, is one that the request can give back, to be held again.
+	lease Lease
+}
+
+// checkRecall comes between a wait and the delivery. A request that is delivered during a
+// drain has only what is left of that, and none at all once the app is frozen.
+func (r *request) checkRecall() error {
+	if r.lease != nil && r.lease.Recalled() {
+		return &dialError{errRecalled}
+	}
+	return nil
 }
 
 func newRequest(r *http.Request) (*request, error) {

@@ -49,6 +49,8 @@ type rig struct {
 	agent   *protocol.Server
 
 	dials, admitted, inFlight atomic.Int32
+	// recalledUpTo is the last admission that a park has overtaken.
+	recalledUpTo atomic.Int32
 
 	mu       sync.Mutex
 	guest    *guest.Client
@@ -187,24 +189,26 @@ func (r *rig) Admit(_ context.Context, id string, wake bool) (Lease, error) {
 	if id != "id1" {
 		r.t.Errorf("admitted %q, which is not the ID that was authorised", id)
 	}
-	r.admitted.Add(1)
+	number := r.admitted.Add(1)
 	if r.mayWake = wake; r.refusal != nil {
 		return nil, r.refusal
 	}
 	r.inFlight.Add(1)
-	lease := fakeLease{r, r.guest, r.woke}
+	lease := fakeLease{r, r.guest, r.woke, number}
 	r.guest, r.next = cmp.Or(r.next, r.guest), nil
 	return lease, nil
 }
 
 type fakeLease struct {
-	rig   *rig
-	guest *guest.Client
-	woke  api.Depth
+	rig    *rig
+	guest  *guest.Client
+	woke   api.Depth
+	number int32
 }
 
 func (l fakeLease) Guest() *guest.Client             { return l.guest }
 func (l fakeLease) Woke() (api.Depth, time.Duration) { return l.woke, 12500 * time.Microsecond }
+func (l fakeLease) Recalled() bool                   { return l.number <= l.rig.recalledUpTo.Load() }
 func (l fakeLease) Release()                         { l.rig.inFlight.Add(-1) }
 
 func check(tb testing.TB, err error) {
