@@ -20,12 +20,18 @@ func tokensWorkEverywhere(c clusterRig) {
 	capabilities := []api.Capability{api.CapabilityRead, api.CapabilityPorts}
 	wide, err := c.b.Client.CreateToken(ctx, api.TokenRequest{Capabilities: capabilities})
 	c.b.Check(err)
-	limited, err := c.r1.Client.CreateToken(ctx, api.TokenRequest{Capabilities: capabilities, Sandbox: "two"})
+	limited, err := c.r1.Client.CreateToken(ctx, api.TokenRequest{Capabilities: append(capabilities, api.CapabilityMetrics), Sandbox: "two"})
 	c.r1.Check(err)
 	for _, m := range c.members() {
 		for secret, want := range map[string]int{wide.Secret: 2, limited.Secret: 1} {
 			if page, err := m.clientWith(secret).List(ctx, api.SandboxFilter{}); err != nil || len(page.Items) != want {
 				t.Fatalf("at %s a token lists %+v, %v", m.name, page, err)
+			}
+		}
+		// One lacks the capability, and the other may not see beyond its sandbox.
+		for _, secret := range []string{wide.Secret, limited.Secret} {
+			if status, _ := scrapeWith(t, m.T, secret); status != http.StatusForbidden {
+				t.Errorf("at %s /metrics gave a token %d", m.name, status)
 			}
 		}
 		_, err = m.clientWith(limited.Secret).Get(ctx, "one")

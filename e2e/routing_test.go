@@ -158,21 +158,10 @@ func TestRefusedRequestsCostNoWake(t *testing.T) {
 
 func wantRouterMetrics(t *testing.T, s *testbed.T, series ...string) {
 	t.Helper()
-	scrape := func(token string) (int, string) {
-		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, s.API+"/metrics", nil)
-		s.Check(err)
-		request.Header.Set("Authorization", "Bearer "+token)
-		response, err := http.DefaultClient.Do(request)
-		s.Check(err)
-		defer response.Body.Close()
-		text, err := io.ReadAll(response.Body)
-		s.Check(err)
-		return response.StatusCode, string(text)
-	}
-	if status, _ := scrape("wrong"); status != http.StatusUnauthorized {
+	if status, _ := scrapeWith(t, s, "wrong"); status != http.StatusUnauthorized {
 		t.Errorf("/metrics with a wrong token gave %d", status)
 	}
-	_, text := scrape(s.Token)
+	_, text := scrapeWith(t, s, s.Token)
 	for _, name := range series {
 		if !strings.Contains(text, name) {
 			t.Errorf("/metrics has no %s", name)
@@ -239,4 +228,17 @@ func countEntries(t *testing.T, s *testbed.T, id string, status api.Status) (n i
 		}
 	}
 	return n
+}
+
+func scrapeWith(t *testing.T, s *testbed.T, token string) (status int, body string) {
+	t.Helper()
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, s.API+"/metrics", nil)
+	s.Check(err)
+	request.Header.Set("Authorization", "Bearer "+token)
+	response, err := http.DefaultClient.Do(request)
+	s.Check(err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	s.Check(err)
+	return response.StatusCode, string(text)
 }

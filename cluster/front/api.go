@@ -68,7 +68,7 @@ func (f *Front) API() http.Handler {
 		switch sandbox := limitOf(r); {
 		case escaped == "/healthz" && reads:
 			_, _ = io.WriteString(w, "ok\n")
-		case escaped == "/metrics" && reads:
+		case escaped == "/metrics" && reads && sandbox == "":
 			f.concludeAPI(w, r, f.metrics(w, r))
 		case path.Clean(escaped) != escaped || badQuery != nil:
 			f.concludeAPI(w, r, f.toAny(w, r, cluster.DoorAPI))
@@ -148,7 +148,7 @@ func (f *Front) metrics(w http.ResponseWriter, r *http.Request) error {
 		return f.refuse(w, r, err)
 	}
 	if !slices.Contains(caller.Capabilities, api.CapabilityMetrics) {
-		return api.Errorf(api.CodeForbidden, "this needs the metrics capability, which the token does not have")
+		return f.toAny(w, r, cluster.DoorAPI) // which refuses it, and records that
 	}
 	promhttp.HandlerFor(f.config.Metrics, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}).ServeHTTP(w, r)
 	return nil
