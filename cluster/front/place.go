@@ -130,15 +130,9 @@ func lacksRoom(problem *api.Error) bool {
 
 // importSnapshot is a create whose body can be sent only once, so only the best node is tried.
 func (f *Front) importSnapshot(w http.ResponseWriter, r *http.Request) error {
-	key, peer, err := f.lookUpKey(r)
-	if err == nil && peer == nil {
-		var peers []*cluster.Peer
-		if peers, err = f.candidates(r.URL.Query().Get("node"), api.Resources{}); err == nil {
-			peer, err = key.pin(r.Context(), peers[0])
-		}
-	}
+	peers, err := f.candidates(r.URL.Query().Get("node"), api.Resources{})
 	if err != nil {
 		return err
 	}
-	return toPeer(w, r, peer)
+	return toPeer(w, r, peers[0])
 }
