@@ -79,6 +79,10 @@ func (c Config) Check() error {
 			return fmt.Errorf("--workspace-owner: node %[1]s is the owner: start it without this flag first, or if it is lost run `rouse nodes forget %[1]s`", other.Name)
 		case other.Workspace.ID != own && (c.Owner || own != ""):
 			return fmt.Errorf("--data: this folder does not have the workspace of node %s: to own that, it must first join without --workspace-owner; a node of another cluster cannot join", other.Name)
+		// Its copy would replace the newer ones, and bring back what has been revoked.
+		case c.Owner && other.Workspace.After(c.State.Workspace) && (!c.State.Owner || other.Workspace.Term > c.State.Workspace.Term):
+			return fmt.Errorf("--workspace-owner: node %[1]s has newer records than this folder: start this node without the flag first, so that it takes them, "+
+				"or if that one is lost run `rouse nodes forget %[1]s`", other.Name)
 		}
 	}
 	return nil
