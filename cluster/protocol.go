@@ -35,9 +35,11 @@ const (
 //	api             serve this as the REST API would
 //	ports HANDLE    the same, if a live sandbox here has HANDLE; or else answer
 //	api HANDLE      ingress.Misdirected, having read none of the body
+//	owner           api, if this node owns the workspace's records; or else Misdirected
 const (
 	DoorPorts = "ports"
 	DoorAPI   = "api"
+	DoorOwner = "owner"
 )
 
 // Any other request is a member's own:

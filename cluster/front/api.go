@@ -224,11 +224,18 @@ func (f *Front) toOwner(w http.ResponseWriter, r *http.Request) error {
 	if owner == nil {
 		return api.Errorf(api.CodeUnavailable, "no node owns the workspace's records: start one with --workspace-owner")
 	}
-	err := toPeer(w, r, owner)
-	if errors.Is(err, ingress.ErrUnreached) {
-		return api.Errorf(api.CodeUnavailable, "node %s, which owns the images, templates, secrets, tokens and policy, is down: they can be used but not changed", owner.Name)
+	onward, err := ingress.NewOnward(w, r)
+	if err != nil {
+		return err
 	}
-	return err
+	switch err := onward.Send(owner.Hop, cluster.DoorOwner); {
+	case errors.Is(err, ingress.ErrUnreached):
+		return api.Errorf(api.CodeUnavailable, "node %s, which owns the images, templates, secrets, tokens and policy, is down: they can be used but not changed", owner.Name)
+	case errors.Is(err, ingress.ErrMisdirected):
+		return api.Errorf(api.CodeUnavailable, "node %s no longer owns the workspace's records, and this member has yet to read from Redis which does", owner.Name)
+	default:
+		return sent(owner, err)
+	}
 }
 
 // createToken has a token that is limited to a sandbox made where that sandbox is, to go with it.

@@ -33,11 +33,11 @@ func (n *Node) Handler(doors Doors) http.Handler {
 		door, handle, checked := strings.Cut(r.Header.Get(ingress.RelayHeader), " ")
 		caller, _ := netip.ParseAddr(r.Header.Get("X-Forwarded-For"))
 		switch {
-		case checked && n.control.Holds(controller.Handle(handle)) != controller.Held:
+		case checked && n.control.Holds(controller.Handle(handle)) != controller.Held, door == cluster.DoorOwner && !n.state.Load().Owner:
 			ingress.Misdirected(w)
 		case door == cluster.DoorPorts:
 			doors.Ports.ServeHTTP(w, ingress.AsCalled(r, caller))
-		case door == cluster.DoorAPI:
+		case door == cluster.DoorAPI, door == cluster.DoorOwner:
 			doors.API.ServeHTTP(w, ingress.AsCalled(r, caller))
 		default:
 			own.ServeHTTP(w, r)
