@@ -39,8 +39,10 @@ type Peer struct {
 
 	tls    *tls.Config
 	client *http.Client
-	log    *slog.Logger
-	stop   context.CancelFunc
+	// hopeful connects anew for each request, even to a node that is down.
+	hopeful *http.Client
+	log     *slog.Logger
+	stop    context.CancelFunc
 
 	mu      sync.Mutex
 	record  Record
@@ -58,6 +60,12 @@ func newPeer(record Record, config *tls.Config, log *slog.Logger) *Peer {
 	p.client = &http.Client{Transport: &http.Transport{
 		DialTLSContext:  func(ctx context.Context, _, _ string) (net.Conn, error) { return p.dial(ctx) },
 		IdleConnTimeout: 30 * time.Second, MaxIdleConnsPerHost: 16, DisableCompression: true,
+	}}
+	p.hopeful = &http.Client{Transport: &http.Transport{
+		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return p.connect(ctx, context.Background(), net.Dialer{Timeout: connectLimit})
+		},
+		DisableKeepAlives: true, DisableCompression: true,
 	}}
 	return p
 }
@@ -112,7 +120,7 @@ func (p *Peer) listen(ctx context.Context) error {
 		return err
 	}
 	defer conn.NetConn().Close()
-	_, err = fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: node\r\nConnection: close\r\n\r\n", PathWatch)
+	_, err = fmt.Fprintf(conn, "GET %s?back=%t HTTP/1.1\r\nHost: node\r\nConnection: close\r\n\r\n", PathWatch, !p.Up())
 	for tick := make([]byte, 512); err == nil; {
 		// This is for a process that is frozen, on a host that is not.
 		_ = conn.SetReadDeadline(time.Now().Add(AskLimit))
@@ -183,11 +191,21 @@ func (c mortalConn) Close() error {
 
 // Open makes one of a member's own requests. The status is 200 or 304.
 func (p *Peer) Open(ctx context.Context, method, path string, query url.Values) (*http.Response, error) {
+	return p.open(ctx, p.client, method, path, query)
+}
+
+// OpenAnyway is Open for a member that may itself have been away, and so be wrong
+// about which nodes are down. Only ctx ends it.
+func (p *Peer) OpenAnyway(ctx context.Context, method, path string, query url.Values) (*http.Response, error) {
+	return p.open(ctx, p.hopeful, method, path, query)
+}
+
+func (p *Peer) open(ctx context.Context, client *http.Client, method, path string, query url.Values) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, "https://node"+path+"?"+query.Encode(), nil)
 	if err != nil {
 		return nil, err
 	}
-	response, err := p.client.Do(request)
+	response, err := client.Do(request)
 	if err != nil || response.StatusCode == http.StatusOK || response.StatusCode == http.StatusNotModified {
 		return response, err
 	}

@@ -44,7 +44,8 @@ const (
 
 // Any other request is a member's own:
 //
-//	GET  /watch                  a byte every Beat, until the node stops
+//	GET  /watch?back=BOOL        a byte every Beat, until the node stops. For a member that
+//	                             had lost it, it first fetches the records that it missed
 //	GET  /holds?handle=H         a controller.Holding
 //	GET  /serves?host=NAME       whether a certificate may be got for it
 //	GET  /workspace?term&revision  the workspace's records if they are newer, or 304

@@ -290,12 +290,14 @@ func aNodeIsCutOff(c clusterRig) {
 	c.wantServed("one", "one")
 
 	c.b.Check(c.b.Host.Mend())
+	// Its very first answer knows of the revocation.
+	c.r1.Eventually("the node that was away answers", func() bool {
+		_, err = c.r1.clientWith(token.Secret).Get(ctx, "two")
+		return api.CodeOf(err) != api.CodeUnavailable
+	})
+	c.wantCode(err, api.CodeUnauthorized, "")
 	c.awaitNodes("a UP, b UP", c.members()...)
 	wantText(t, c.r2.Get("two", "/instance").Body, instance)
-	c.r1.Eventually("the node that was away has heard of the revocation", func() bool {
-		_, err := c.r1.clientWith(token.Secret).Get(ctx, "two")
-		return api.CodeOf(err) == api.CodeUnauthorized
-	})
 	c.redis.await(c.redis.port, "b ", "HGET", directoryKey, "sandbox/two")
 	c.wantCode(takeName(), api.CodeAlreadyExists, "two")
 }

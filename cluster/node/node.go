@@ -58,6 +58,7 @@ type Node struct {
 	// unrevised says that the owner has changes that are in no edition yet.
 	unrevised atomic.Bool
 	fetches   singleflight.Group
+	catchUps  singleflight.Group
 }
 
 // Check refuses a member that would harm the cluster by joining, before anything of it

@@ -83,6 +83,10 @@ func (n *Node) serveWatch(w http.ResponseWriter, r *http.Request) {
 		_, _ = w.Write([]byte{'\n'})
 		_ = http.NewResponseController(w).Flush()
 	}
+	// The member sends no request until the first tick.
+	if r.FormValue("back") == "true" {
+		n.catchUp()
+	}
 	tick()
 	cluster.Every(ctx, cluster.Beat, tick)
 }

@@ -19,8 +19,12 @@ import (
 	"github.com/rouse-vm/rouse/controller"
 )
 
-// copyLimit bounds the fetching of the workspace's records.
-const copyLimit = time.Minute
+const (
+	// copyLimit bounds the fetching of the workspace's records, and then their storing.
+	copyLimit = time.Minute
+	// catchUpLimit bounds each of the two fetches of catchUp, for which members wait cluster.AskLimit.
+	catchUpLimit = 4 * time.Second
+)
 
 // edition is the workspace's records as one node hands them to another. They never
 // pass through Redis.
@@ -139,13 +143,42 @@ func (n *Node) sync(ctx context.Context) error {
 	return n.syncFrom(ctx, from)
 }
 
+// catchUp fetches what the node missed while it was away, so that no token which was revoked
+// meanwhile works again. If no other node answers, it goes on with what it has.
+func (n *Node) catchUp() {
+	fetch := func(from *cluster.Peer) (bool, error) {
+		ctx, cancel := context.WithTimeout(n.life, catchUpLimit)
+		defer cancel()
+		return true, n.syncBy(ctx, from, (*cluster.Peer).OpenAnyway)
+	}
+	_, _, _ = n.catchUps.Do("", func() (any, error) {
+		if n.state.Load().Owner {
+			return nil, nil
+		}
+		others, owner := n.without(n.roster.Peers()), n.roster.Owner()
+		if i := slices.Index(others, owner); i >= 0 {
+			if _, err := fetch(owner); err == nil {
+				return nil, nil
+			}
+			others = slices.Delete(others, i, i+1)
+		}
+		cluster.Each(others, fetch)
+		return nil, nil
+	})
+}
+
 func (n *Node) syncFrom(ctx context.Context, from *cluster.Peer) error {
-	n.syncing.Lock()
-	defer n.syncing.Unlock()
+	return n.syncBy(ctx, from, (*cluster.Peer).Open)
+}
+
+type opener func(from *cluster.Peer, ctx context.Context, method, path string, query url.Values) (*http.Response, error)
+
+// syncBy holds no lock while it waits, so a node that does not answer delays no other.
+func (n *Node) syncBy(ctx context.Context, from *cluster.Peer, open opener) error {
 	ctx, cancel := context.WithTimeout(ctx, copyLimit)
 	defer cancel()
 	have := n.records.Load()
-	response, err := from.Open(ctx, http.MethodGet, cluster.PathWorkspace, url.Values{
+	response, err := open(from, ctx, http.MethodGet, cluster.PathWorkspace, url.Values{
 		"term": {strconv.FormatInt(have.Term, 10)}, "revision": {strconv.FormatInt(have.Revision, 10)},
 	})
 	if err != nil {
@@ -156,13 +189,24 @@ func (n *Node) syncFrom(ctx context.Context, from *cluster.Peer) error {
 		return nil
 	}
 	var next edition
-	var records controller.Workspace
 	if err := json.NewDecoder(response.Body).Decode(&next); err != nil {
 		return err
 	}
-	if have.ID != "" && have.ID != next.ID {
-		return fmt.Errorf("node %s has another workspace", from.Name)
+	return n.adopt(next, from.Name)
+}
+
+// adopt stores an edition, unless one as new has come meanwhile.
+func (n *Node) adopt(next edition, from string) error {
+	n.syncing.Lock()
+	defer n.syncing.Unlock()
+	if have := n.records.Load(); have.ID != "" && have.ID != next.ID {
+		return fmt.Errorf("node %s has another workspace", from)
+	} else if !next.After(have.Edition) {
+		return nil
 	}
+	ctx, cancel := context.WithTimeout(n.life, copyLimit)
+	defer cancel()
+	var records controller.Workspace
 	if err := json.Unmarshal(next.Records, &records); err != nil {
 		return err
 	}
