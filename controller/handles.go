@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/rouse-vm/rouse/api"
 )
@@ -107,6 +108,9 @@ func (c *Controller) Handles() map[Handle]Holding {
 	add(HandleDomain, domains)
 	return handles
 }
+
+// UsedKeys returns when each idempotency key that has started an operation expires.
+func (c *Controller) UsedKeys() (map[string]time.Time, error) { return c.history.Keys() }
 
 // Yield takes a name or a domain from its sandbox, because one on another node has it.
 func (c *Controller) Yield(ctx context.Context, handle Handle, toNode string) error {

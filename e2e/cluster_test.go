@@ -262,6 +262,9 @@ func aNodeIsCutOff(c clusterRig) {
 	token, err := c.r1.Client.CreateToken(ctx, api.TokenRequest{Capabilities: []api.Capability{api.CapabilityRead}})
 	c.r1.Check(err)
 	open := c.stream(c.r2, "two") //nolint:bodyclose // stream closes it.
+	// Redis has only what the nodes have put back.
+	wantText(t, c.redis.do(c.redis.port, "FLUSHALL"), "OK")
+	c.redis.await(c.redis.port, "2", "HLEN", cluster.Prefix+"published")
 	c.b.Check(c.b.Host.Cut())
 	began := time.Now()
 	// This one goes into a kept connection, where nothing tells of the cut.
@@ -278,6 +281,8 @@ func aNodeIsCutOff(c clusterRig) {
 	}
 	takeName := func() error { return refusalOf(c.r1.Client.Create(ctx, api.CreateRequest{Name: "two"}, "")) }
 	c.wantCode(takeName(), api.CodeAlreadyExists, "node b")
+	// That node has served this key, so the other must not.
+	c.wantCode(refusalOf(c.r1.Client.Create(ctx, testbed.App(), "the key")), api.CodeUnavailable, "node b is down")
 	c.r1.Check(c.r1.Client.RevokeToken(ctx, token.ID))
 
 	// Now nothing that can be reached knows the node's names.

@@ -2,17 +2,12 @@ package front
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"net/http"
 	"slices"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/cluster"
 	"github.com/rouse-vm/rouse/controller"
-	"github.com/rouse-vm/rouse/controller/history"
 	"github.com/rouse-vm/rouse/controller/rest"
 )
 
@@ -21,25 +16,10 @@ const (
 	maxKey    = 255
 )
 
-// A node remembers the idempotency keys that it has served, so a retry only has to reach
-// the same node. The nodes are asked, which is right whatever Redis has lost. For a
-// retry that overlaps the first try, or whose node is down, the key is also pinned in
-// Redis, with a count of the requests that were sent there and not refused.
-var (
-	pinScript = redis.NewScript(`
-redis.call('HSETNX', KEYS[1], 'node', ARGV[1])
-redis.call('HINCRBY', KEYS[1], 'sent', 1)
-redis.call('EXPIRE', KEYS[1], ARGV[2])
-return redis.call('HGET', KEYS[1], 'node')`)
-	unpinScript = redis.NewScript(`
-if redis.call('HINCRBY', KEYS[1], 'sent', -1) > 0 then return 0 end
-return redis.call('DEL', KEYS[1])`)
-)
-
 // idempotencyKey is a key that no node has served yet. A nil one pins nothing.
 type idempotencyKey struct {
 	directory cluster.Directory
-	name      string
+	handle    controller.Handle
 }
 
 func startsOperation(r *http.Request) bool {
@@ -70,8 +50,7 @@ func (f *Front) lookUpKey(r *http.Request) (*idempotencyKey, *cluster.Peer, erro
 			return nil, nil, api.Errorf(api.CodeUnavailable, "node %s is down, and Redis cannot say whether it has served this %s", unheard[0].Name, keyHeader)
 		}
 	}
-	sum := sha256.Sum256([]byte(handle))
-	return &idempotencyKey{f.config.Directory, cluster.Prefix + "key:" + hex.EncodeToString(sum[:16])}, nil, nil
+	return &idempotencyKey{f.config.Directory, handle}, nil, nil
 }
 
 // pin returns the node that the key is pinned to, which is the candidate unless it had one.
@@ -79,9 +58,7 @@ func (k *idempotencyKey) pin(ctx context.Context, candidate *cluster.Peer) (*clu
 	if k == nil {
 		return candidate, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, cluster.RedisLimit)
-	defer cancel()
-	name, err := pinScript.Run(ctx, k.directory.Redis, []string{k.name}, candidate.Name, int(history.KeepKeys.Seconds())).Text()
+	name, err := k.directory.Pin(ctx, k.handle, candidate.Name)
 	if err != nil {
 		return nil, cluster.ErrNoRedis
 	}
@@ -93,13 +70,7 @@ func (k *idempotencyKey) pin(ctx context.Context, candidate *cluster.Peer) (*clu
 
 // unpin follows a refusal, and reports whether the key may now go to another node.
 func (k *idempotencyKey) unpin(ctx context.Context) bool {
-	if k == nil {
-		return true
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cluster.RedisLimit)
-	defer cancel()
-	free, _ := unpinScript.Run(ctx, k.directory.Redis, []string{k.name}).Bool()
-	return free
+	return k == nil || k.directory.Unpin(context.WithoutCancel(ctx), k.handle)
 }
 
 // startByName starts an operation on whichever sandbox has a name, unless its key has been served.

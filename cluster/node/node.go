@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -161,6 +163,24 @@ func (n *Node) beat() {
 	case published:
 		_ = n.publish(n.life, false)
 	default:
-		_ = n.config.Directory.Republish(n.life, record.Name, history, func() error { return n.publish(n.life, true) })
+		_ = n.config.Directory.Republish(n.life, record.Name, history, n.republish)
 	}
+}
+
+// republish includes the keys that the node has served. Without their pins, a retry
+// that came while it was down would be run again on another node.
+func (n *Node) republish() error {
+	if err := n.publish(n.life, true); err != nil {
+		return err
+	}
+	expiries, err := n.control.UsedKeys()
+	if err != nil {
+		return err
+	}
+	for keys := range slices.Chunk(slices.Collect(maps.Keys(expiries)), batchSize) {
+		if err := n.config.Directory.Repin(n.life, n.config.Name, keys, expiries); err != nil {
+			return err
+		}
+	}
+	return nil
 }

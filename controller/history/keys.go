@@ -66,6 +66,15 @@ func (l *Log) KnowsKey(key string) bool {
 	return found
 }
 
+// Keys returns when each key that is on disk expires.
+func (l *Log) Keys() (map[string]time.Time, error) {
+	expiries := map[string]time.Time{}
+	return expiries, keys.Scan(l.db, "", func(key string, used usedKey) bool {
+		expiries[key] = used.UsedAt.Add(KeepKeys)
+		return true
+	})
+}
+
 // Remember queues the operation that a call has started.
 func (l *Log) Remember(call Call, operationID string) {
 	if call.key != "" {
