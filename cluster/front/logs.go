@@ -132,7 +132,10 @@ func awaitEntry(r *http.Request, pages []nodePage[entry], target func(*cluster.P
 func mergeLogs(pages []nodePage[entry], at position, size int) (merged api.Page[entry]) {
 	left := make([][]entry, len(pages))
 	for i, page := range pages {
-		left[i], at[page.peer.Name] = page.Items, at[page.peer.Name]
+		left[i] = page.Items
+		if _, read := at[page.peer.Name]; !read {
+			at[page.peer.Name] = 0 // so that a page always has a next
+		}
 	}
 	for len(merged.Items) < size {
 		oldest := -1

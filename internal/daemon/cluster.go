@@ -164,7 +164,7 @@ func (m *member) startShared(ctx context.Context, config *embedded.Config, dir s
 	// Clients are to be given the root, so it is also where it would be without a cluster.
 	root, err := m.storage.Load(ctx, embedded.RootFile)
 	if err != nil {
-		return nil //nolint:nilerr // There is an internal CA only if a site uses it.
+		return nil // There is an internal CA only if a site uses it.
 	}
 	path := filepath.Join(dir, embedded.RootFile)
 	return cmp.Or(os.MkdirAll(filepath.Dir(path), 0o700), durable.WriteFile(path, root, 0o600))
