@@ -19,6 +19,8 @@ func (c *Client) Dial(ctx context.Context, ref string, port uint16) (*Tunnel, er
 
 // DialAhead is Dial without the wait for the port, so that the first bytes can travel with the
 // dial. A failure to connect has no code: it cuts the tunnel, and so does a park meanwhile.
+// A Close gives up a dial that is still waiting, and its bytes. To be sure of them, use
+// CloseWrite and read to the end.
 func (c *Client) DialAhead(ctx context.Context, ref string, port uint16) (*Tunnel, error) {
 	return c.openTunnel(ctx, tunnelPath(ref, port), url.Values{"ahead": {"true"}})
 }
