@@ -26,7 +26,7 @@ const (
 )
 
 // Of returns the handle of this kind with an ID, name or key.
-func (kind Handle) Of(name string) Handle { return kind + Handle(name) }
+func (h Handle) Of(name string) Handle { return h + Handle(name) }
 
 // Split is the reverse of Of.
 func (h Handle) Split() (kind Handle, name string) {
