@@ -95,7 +95,7 @@ func (c *Controller) receive(ctx context.Context, archive *snapfile.Reader, requ
 		}
 		handedOver = true
 		c.operations.run(op, func(ctx context.Context, op *operation) error {
-			err := c.withinBounds(ctx, func(ctx context.Context) error { return c.fillDisk(ctx, op.sandbox.record(), files) })
+			err := c.whileFilling(ctx, op.sandbox, func(ctx context.Context) error { return c.fillDisk(ctx, op.sandbox.record(), files) })
 			return c.startCopy(ctx, op, errors.Join(err, files.Close()), false)
 		})
 		return op.id, nil
@@ -115,14 +115,25 @@ func (c *Controller) receiveImage(ctx context.Context, archive *snapfile.Reader)
 	return c.config.Images.ImportLayer(ctx, archive.Image())
 }
 
+// whileFilling runs fill, which makes a new sandbox's disk file by file. After a crash
+// meanwhile, no request can boot the sandbox with a part of its files.
+func (c *Controller) whileFilling(ctx context.Context, sb *sandbox, fill func(context.Context) error) error {
+	mark := func(filling bool) error {
+		sb.edit(func(rec *record) { rec.Filling = filling })
+		return c.db.Flush(ctx)
+	}
+	if err := mark(true); err != nil {
+		return err
+	}
+	if err := c.withinBounds(ctx, fill); err != nil {
+		return err
+	}
+	return mark(false)
+}
+
 // fillDisk has a guest write an archive's files to a new disk. The host reads none of them.
 func (c *Controller) fillDisk(ctx context.Context, rec record, files *os.File) error {
-	// A disk that no durable record names is deleted at start-up.
-	err := c.db.Flush(ctx)
-	if err == nil {
-		err = c.driver.Create(ctx, rec.Disk, rec.Runtime)
-	}
-	if err != nil {
+	if err := c.driver.Create(ctx, rec.Disk, rec.Runtime); err != nil {
 		return fmt.Errorf("make the disk: %w", err)
 	}
 	if err := c.unpack(ctx, &rec, files); err != nil {

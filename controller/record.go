@@ -47,6 +47,8 @@ type record struct {
 	// that a removal has begun. Start-up finishes both.
 	Halting  bool `json:"halting,omitempty"`
 	Removing bool `json:"removing,omitempty"`
+	// Filling says that its disk has only some of its first files. Start-up deletes that.
+	Filling bool `json:"filling,omitempty"`
 	// Rollback is the snapshot from before its last upgrade.
 	Rollback string `json:"rollback,omitempty"`
 	// ParkID and WakeID are the last park and wake that succeeded.

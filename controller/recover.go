@@ -179,14 +179,17 @@ func (c *Controller) recoverSandbox(ctx context.Context, sb *sandbox, state *Rec
 	}
 }
 
-// stopUnfinished keeps only the disk of a sandbox that was being created. Its
+// stopUnfinished keeps only the disk of a sandbox that was being created, if that is whole. Its
 // record may be a moment behind, and it may have served: so its writes are synced.
 func (c *Controller) stopUnfinished(ctx context.Context, sb *sandbox, state *Recovered) {
 	var err error
-	if state.Instance != nil {
+	switch {
+	case sb.record().Filling:
+		err = c.driver.Remove(state.Key)
+	case state.Instance != nil:
 		_ = syncDisk(ctx, state.Instance.Guest())
 		err = state.Instance.Stop()
-	} else if state.HasMemory {
+	case state.HasMemory:
 		err = c.driver.DropMemory(state.Key)
 	}
 	if err != nil {

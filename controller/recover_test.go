@@ -1,11 +1,14 @@
 package controller_test
 
 import (
+	"bytes"
+	"io"
 	"testing"
 	"time"
 
 	"github.com/rouse-vm/rouse/api"
 	"github.com/rouse-vm/rouse/controller"
+	"github.com/rouse-vm/rouse/internal/snapfile"
 )
 
 func TestARunningSandboxFaresByHowTheServerEnded(t *testing.T) {
@@ -54,6 +57,33 @@ func TestACreateThatARestartCutIsFailed(t *testing.T) {
 		r.wantText(r.wantStatus("a", api.StatusFailed).Reason, "being created")
 		r.wake("a")
 	})
+}
+
+func TestAnImportThatARestartCutNeverBootsWithoutItsFiles(t *testing.T) {
+	text := func(text string) func(io.Writer) error {
+		return func(w io.Writer) error { _, err := io.WriteString(w, text); return err }
+	}
+	var archive bytes.Buffer
+	manifest := snapfile.Manifest{Sandbox: "a", Settings: api.Settings{Memory: size}, ImageConfig: api.ImageConfig{Cmd: []string{"app"}}}
+	if err := snapfile.Write(&archive, manifest, text(`{"/note": "kept"}`), text("image")); err != nil {
+		t.Fatal(err)
+	}
+	outcomes := map[bool]bool{}
+	for steps := range time.Duration(12) {
+		withRig(t, func(r *rig) {
+			_, err := r.ImportSnapshot(r.ctx, api.ImportRequest{}, bytes.NewReader(archive.Bytes()))
+			r.check(err)
+			time.Sleep(steps*stepTime + stepTime/2)
+			r.crash(true)
+			if _, err = r.send("a"); err == nil {
+				want(r, "the note", r.read("a", "/note"), "kept")
+			}
+			outcomes[err == nil] = true
+		})
+	}
+	if len(outcomes) != 2 {
+		t.Errorf("the crashes were all before the disk was whole, or all after: %v", outcomes)
+	}
 }
 
 func TestANewDatabaseDoesNotDeleteStoredDisks(t *testing.T) {

@@ -36,7 +36,7 @@ func (c *Controller) Restore(ctx context.Context, snapshotID string, request api
 		c.operations.run(op, func(ctx context.Context, op *operation) error {
 			err := c.db.Flush(ctx)
 			if err == nil && rec.Runtime != from {
-				err = c.withinBounds(ctx, func(ctx context.Context) error { return c.carryAcross(ctx, source.Disk, op.sandbox.record()) })
+				err = c.whileFilling(ctx, op.sandbox, func(ctx context.Context) error { return c.carryAcross(ctx, source.Disk, op.sandbox.record()) })
 			} else if err == nil {
 				_, err = c.machines.copyStored(ctx, source.Disk, source.ID, Key(op.sandbox.id), withMemory)
 			}
