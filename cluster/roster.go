@@ -151,7 +151,8 @@ func (r *Roster) Put(ctx context.Context, batch redis.Pipeliner, record Record) 
 func (r *Roster) Learn(record Record) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if old, known := r.records[record.Name]; known && old.Seq >= record.Seq || r.life.Err() != nil {
+	old, known := r.records[record.Name]
+	if known && old.Seq >= record.Seq || r.life.Err() != nil {
 		return
 	}
 	r.records[record.Name] = record
@@ -160,6 +161,7 @@ func (r *Roster) Learn(record Record) {
 		return
 	case peer == nil:
 		peer = newPeer(record, r.identity.Client(record.Name), r.log)
+		peer.down = old.Forgotten // until it has caught up
 		var watching context.Context
 		watching, peer.stop = context.WithCancel(r.life)
 		r.peers[record.Name] = peer

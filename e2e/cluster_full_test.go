@@ -97,6 +97,8 @@ func theOwnerIsReplaced(c clusterRig) {
 	t, ctx := c.t, c.t.Context()
 	one := c.r1.Sandbox("one").ID
 	c.r1.Run("capability", "disable", "ports")
+	token, err := c.r1.Client.CreateToken(ctx, api.TokenRequest{Capabilities: []api.Capability{api.CapabilityRead}})
+	c.r1.Check(err)
 	c.a.Check(c.a.Host.Cut())
 	c.awaitNodes("a DOWN, b UP", c.r1, c.r2)
 	c.r1.Run("nodes", "forget", "a")
@@ -104,12 +106,16 @@ func theOwnerIsReplaced(c clusterRig) {
 	c.b.Args = append(c.b.Args, "--workspace-owner")
 	c.b.Check(c.b.Restart(ctx))
 	c.awaitNodes("b UP", c.r1, c.r2)
-	_, err := c.r2.Client.PutSecret(ctx, "AFTER", api.SecretRequest{Value: "the change"})
+	_, err = c.r2.Client.PutSecret(ctx, "AFTER", api.SecretRequest{Value: "the change"})
 	c.r2.Check(err)
+	c.r2.Check(c.r2.Client.RevokeToken(ctx, token.ID))
 	c.r1.Run("rename", "two", "one")
 
 	// The old owner was not lost after all.
 	c.a.Check(c.a.Host.Mend())
+	c.awaitNodes("a UP, b UP", c.r1)
+	_, err = c.r1.clientWith(token.Secret).Get(ctx, one)
+	c.wantCode(err, api.CodeUnauthorized, "")
 	c.awaitNodes("a UP, b UP", c.members()...)
 	c.r1.Eventually("the sandbox that was away has given up its name", func() bool { return c.r1.Sandbox(one).Name == "" })
 	c.wantServed(one, "one")

@@ -120,19 +120,16 @@ func (n *Node) nextEdition(s *State) cluster.Edition {
 // sync fetches newer records from the owner. While that is out of reach it asks another
 // node each time, so a change that reached any of them reaches all.
 func (n *Node) sync(ctx context.Context) error {
-	from := n.roster.Owner()
-	if state := n.state.Load(); state.Owner {
-		if from == nil || from.Record().Workspace.Term <= state.Workspace.Term {
-			if n.unrevised.Load() {
-				return n.revise(ctx)
-			}
-			return nil
-		}
-		n.log.Warn("another node was made the workspace's owner while this one was away: take --workspace-owner off this one", "owner", from.Name)
-		if err := n.edit(func(s *State) { s.Owner = false }); err != nil {
-			return err
-		}
+	if err := n.giveWay(); err != nil {
+		return err
 	}
+	if n.state.Load().Owner {
+		if n.unrevised.Load() {
+			return n.revise(ctx)
+		}
+		return nil
+	}
+	from := n.roster.Owner()
 	if from == nil || !from.Up() || from.Name == n.config.Name {
 		others := slices.DeleteFunc(n.without(n.roster.Peers()), func(p *cluster.Peer) bool { return !p.Up() })
 		if len(others) == 0 {
@@ -141,6 +138,16 @@ func (n *Node) sync(ctx context.Context) error {
 		from = others[mathrand.IntN(len(others))]
 	}
 	return n.syncFrom(ctx, from)
+}
+
+// giveWay makes an owner a copy, if another node has begun a later term.
+func (n *Node) giveWay() error {
+	state, owner := n.state.Load(), n.roster.Owner()
+	if !state.Owner || owner == nil || owner.Record().Workspace.Term <= state.Workspace.Term {
+		return nil
+	}
+	n.log.Warn("another node was made the workspace's owner while this one was away: take --workspace-owner off this one", "owner", owner.Name)
+	return n.edit(func(s *State) { s.Owner = false })
 }
 
 // catchUp fetches what the node missed while it was away, so that no token which was revoked
@@ -153,7 +160,10 @@ func (n *Node) catchUp() {
 	}
 	_, _, _ = n.catchUps.Do("", func() (any, error) {
 		if n.state.Load().Owner {
-			return nil, nil
+			_ = n.roster.Read() // it may have been replaced
+			if err := n.giveWay(); err != nil || n.state.Load().Owner {
+				return nil, err
+			}
 		}
 		others, owner := n.without(n.roster.Peers()), n.roster.Owner()
 		if i := slices.Index(others, owner); i >= 0 {
