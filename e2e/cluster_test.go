@@ -343,7 +343,7 @@ func theOwnerIsLost(c clusterRig) {
 func redisFailsOver(c clusterRig, promote func()) {
 	t, ctx := c.t, c.t.Context()
 	one := c.r1.Sandbox("one").ID
-	open := c.stream(c.r1, "one") //nolint:bodyclose // stream closes it.
+	open := c.stream(c.r1, "one")
 	c.r1.Park("two")
 	c.redis.await(masterPort, "2", "HLEN", cluster.Prefix+"published")
 	c.redis.do(masterPort, "HDEL", directoryKey, "sandbox/one", "sandbox/"+one)
