@@ -73,6 +73,12 @@ func TestAPIDoesWhatItsDocumentSays(t *testing.T) {
 		c.call(ok, "GET "+path, "")
 	}
 
+	node := "/v1/nodes/" + fromJSON[api.Page[api.Node]](t, c.call(ok, "GET /v1/nodes", "").Body).Items[0].Name
+	c.call(ok, "PATCH "+node, `{"cordoned": false}`)
+	// Only a cluster has a node that can be forgotten.
+	c.refused(api.CodeWrongStatus, "", "DELETE "+node, "")
+	delete(c.uncalled, "DELETE /v1/nodes/{name}")
+
 	for pattern, tag := range c.uncalled {
 		// The routes that stream, and their neighbours, have tests of their own.
 		if !slices.Contains([]string{"Processes", "Files", "Images", "Access", "Tunnels"}, tag) {
