@@ -134,7 +134,7 @@ func TestParkedSandboxesCostLittle(t *testing.T) {
 func TestSmallWritesToAGuestThatDoesNotReadCostLittle(t *testing.T) {
 	r := newRig(t)
 	g := r.guest("app", api.NetworkPolicy{})
-	g.shrink()
+	g.shrink(4 << 10)
 	conn := g.connect(nameserver)
 	// Each is a bare header, and gets as short a refusal.
 	const count, query = 15000, "\x00\x0c" + "id\x00\x00" + "\x00\x00\x00\x00\x00\x00\x00\x00"
@@ -163,7 +163,7 @@ func TestConnectionsPastTheRoomyOnesHoldLittleAndLoseNothing(t *testing.T) {
 	const count = 32
 	r := newRig(t, func(l *egress.Limits) { l.RoomyConnections = 0 })
 	g := r.guest("app", everywhere)
-	g.shrink()
+	g.shrink(4 << 10)
 	data := randomBytes(16 << 20)
 	origin := r.origin(7, func(conn net.Conn) { _, _ = conn.Write(data) })
 	before := heap()
@@ -185,8 +185,8 @@ func TestConnectionsPastTheRoomyOnesHoldLittleAndLoseNothing(t *testing.T) {
 }
 
 // shrink gives the guest's stack, which is weighed too, small buffers.
-func (g *guest) shrink() {
-	if g.stack.SetTransportProtocolOption(tcp.ProtocolNumber, &tcpip.TCPReceiveBufferSizeRangeOption{Min: 4096, Default: 4096, Max: 4096}) != nil {
+func (g *guest) shrink(size int) {
+	if g.stack.SetTransportProtocolOption(tcp.ProtocolNumber, &tcpip.TCPReceiveBufferSizeRangeOption{Min: size, Default: size, Max: size}) != nil {
 		g.t.Fatal("could not configure the guest")
 	}
 }
@@ -198,7 +198,7 @@ func TestOnlyAFewStalledDownloadsHoldWideBuffers(t *testing.T) {
 	g := r.guest("app", everywhere)
 	data := randomBytes(16 << 20)
 	origin := r.origin(7, func(conn net.Conn) { _, _ = conn.Write(data) })
-	g.shrink()
+	g.shrink(128 << 10)
 	before := heap()
 	for range count {
 		expect(t, g.connect(origin), string(data[:3<<20]))
