@@ -65,8 +65,9 @@ func (c *Controller) Mirror(ctx context.Context, w Workspace) error {
 		}
 		return errors.Join(templatesErr, policyErr, vaultErr, c.images.Mirror(w.Images), c.templates.Mirror(w.Templates))
 	})
-	if err == nil && policyChanged {
-		err = c.republishDomainRules(ctx)
+	// Also after a failed flush: the next try would see no change.
+	if policyChanged {
+		err = errors.Join(err, c.republishDomainRules(ctx))
 	}
 	return err
 }
