@@ -33,7 +33,7 @@ func (l lifeRig) wantOwnIdentities(boxes ...api.Sandbox) {
 }
 
 func TestNoTwoSandboxesShareRandomnessOrIdentity(t *testing.T) {
-	l := ownLife(t, "--capacity-cpus", "9")
+	l := ownLife(t, "--capacity-cpus", "9", "--spares", "2")
 	parent := l.app(api.Settings{})
 	snapshot := l.snapshot(parent.ID, "seed", true)
 	for name, makeEight := range map[string]func(lifeRig) []api.Sandbox{

@@ -18,7 +18,7 @@ import (
 
 // With no warm cache, each wake reads the memory image and each VMM is a running sandbox's.
 func TestSandboxesRecoverFromDamageAndCrashes(t *testing.T) {
-	l := ownLife(t, "--warm-cache", "0")
+	l := ownLife(t, "--warm-cache", "0", "--spares", "2")
 	box := l.app(api.Settings{})
 	id := box.ID
 	l.sh(id, "echo safe > /root/note; sync")

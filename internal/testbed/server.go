@@ -42,6 +42,8 @@ type Options struct {
 	User *syscall.Credential
 	// Disk, if it has a size, holds the data folder.
 	Disk Disk
+
+	noSpares bool
 }
 
 // Server is one data folder, and the roused that runs on it. It keeps its addresses
@@ -134,6 +136,9 @@ func (s *Server) Restart(ctx context.Context) error {
 		return err
 	}
 	args := []string{"--runtime", Runtime(), "--data", s.Data, "--api", strings.TrimPrefix(s.API, "http://")}
+	if s.noSpares {
+		args = append(args, "--spares", "0")
+	}
 	if !slices.Contains(s.Args, "--caddyfile") {
 		args = append(args, "--listen", s.Listen)
 	}

@@ -22,7 +22,8 @@ type T struct {
 }
 
 // New starts a server for this test alone, with these flags. It has no app image
-// until the test needs one.
+// until the test needs one. In the quick tests it makes spares only if a flag says so:
+// each costs more than the start that it is for, and the shared server has them.
 func New(tb testing.TB, args ...string) *T {
 	tb.Helper()
 	return NewWith(tb, Options{Args: args})
@@ -32,6 +33,7 @@ func New(tb testing.TB, args ...string) *T {
 func NewWith(tb testing.TB, options Options) *T {
 	tb.Helper()
 	needs.Setup(tb)
+	options.noSpares = !full
 	server, err := Start(tb.Context(), options)
 	if err != nil {
 		tb.Fatal(err)

@@ -1,0 +1,6 @@
+//go:build full
+
+package testbed
+
+// full says that the slow tests run too.
+const full = true

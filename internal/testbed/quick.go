@@ -1,0 +1,5 @@
+//go:build !full
+
+package testbed
+
+const full = false
