@@ -3,18 +3,39 @@
 package e2e
 
 import (
+	"context"
 	"os"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/rouse-vm/rouse/api"
+	"github.com/rouse-vm/rouse/internal/testbed"
 )
+
+// preparedWork needs so long a preparation that the quick test leaves it out.
+var preparedWork = []work{
+	{name: "roll back", reboots: true, prepare: func(s stage) call {
+		s.Done(s.Client.Upgrade(s.t.Context(), s.subject, api.UpgradeRequest{Image: testbed.AppImage, Keep: []string{"/root"}}, ""))
+		return func(ctx context.Context, key string) (api.Operation, error) {
+			return s.Client.Upgrade(ctx, s.subject, api.UpgradeRequest{Rollback: true}, key)
+		}
+	}},
+	{name: "import a snapshot", cached: true, prepare: func(s stage) call {
+		archive := s.Run("snapshot", "export", s.snapshot(s.subject, "source", false).ID)
+		// It takes no key, so a repeated call makes a second sandbox.
+		return func(ctx context.Context, _ string) (api.Operation, error) {
+			return s.Client.ImportSnapshot(ctx, strings.NewReader(archive), api.ImportRequest{Trust: true})
+		}
+	}},
+}
 
 func TestACrashOfEachPartAtEveryStepOfEveryOperation(t *testing.T) {
 	t.Parallel()
 	for name, args := range map[string][]string{"cache": nil, "no cache": {"--warm-cache", "0"}} {
 		t.Run(name, func(t *testing.T) {
 			s := newStage(ownLife(t, args...))
-			for _, w := range everyWork {
+			for _, w := range slices.Concat(everyWork, preparedWork) {
 				for _, f := range crashes {
 					if w.cached == (args == nil) {
 						s.step(w.name+"/"+f.name, func(s stage) { s.t.Logf("%d crashes", s.atEveryStep(w, f)) })

@@ -191,8 +191,11 @@ func (s stage) checkAftermath(op api.Operation, killed, rebooted bool) {
 		if box.ID == op.SandboxID && op.Error == nil && (op.Kind == api.OperationRemove || box.Status == api.StatusFailed && !killed) {
 			s.t.Fatalf("the %s has succeeded, and left %+v", op.Kind, box)
 		}
-		if box.Status != api.StatusFailed && box.ParentID != "" {
-			s.checkRecord(box.ID)
+		if box.ParentID != "" || op.Kind == api.OperationRestore {
+			// A copy that has failed must be whole if it boots at all.
+			if _, err := s.Await(s.Client.Wake(ctx, box.ID, api.WakeRequest{}, "")); err == nil || box.Status != api.StatusFailed {
+				s.checkRecord(box.ID)
+			}
 		}
 		s.remove(box.ID)
 	}
