@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -42,7 +41,7 @@ func TestAnInstalledRouseNeedsNoCheckoutAndNoRoot(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	run := func(script string) string {
+	run := func(script string) {
 		t.Helper()
 		cmd := exec.CommandContext(t.Context(), "bash", "-euc", script)
 		cmd.Dir, cmd.Env = dir, append(os.Environ(), "MAKEFLAGS=", "SOURCE="+source, "KERNEL="+assets.Kernel(), "BUSYBOX="+assets.BusyBox())
@@ -50,7 +49,6 @@ func TestAnInstalledRouseNeedsNoCheckoutAndNoRoot(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s: %v\n%s", script, err, output)
 		}
-		return strings.TrimSpace(string(output))
 	}
 	run(`git clone -q "file://$SOURCE" clone && git -C clone tag v0.999.0`)
 	run(`make -C clone install PREFIX="$PWD/installed"`)
