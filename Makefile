@@ -45,7 +45,7 @@ copy:
 	install -D -t '$(DESTDIR)$(PREFIX)/bin' $(PROGRAMS:%=$(BIN)/%)
 	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/rouse' $(filter-out %_test.yaml,$(wildcard packaging/*)) Caddyfile.example
 	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/doc/rouse' README.md CHANGELOG.md LICENSE
-	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/doc/rouse/docs' docs/*.md
+	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/doc/rouse/docs' docs/*
 
 release:
 	GOOS=linux GOARCH=amd64 $(BUILD) -trimpath -buildvcs=true -o bin/release/ $(PROGRAMS:%=./cmd/%)
