@@ -158,11 +158,12 @@ func (w *forwarder) accept(ctx context.Context, f *forward) {
 
 func (w *forwarder) serve(ctx context.Context, f *forward, conn *net.TCPConn) {
 	tunnel, err := w.dial(ctx, f)
-	if err != nil {
+	switch {
+	case err != nil:
 		splice.Reset(conn, err)
-	} else if splice.Join(ctx, conn, tunnel) != nil {
+	case splice.Join(ctx, conn, tunnel) != nil:
 		err = tunnel.Err()
-	} else {
+	default:
 		f.served.Store(new(time.Now()))
 	}
 	switch code := api.CodeOf(err); {

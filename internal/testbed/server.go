@@ -171,7 +171,7 @@ func (s *Server) spawn(cmd *exec.Cmd) error {
 	// signal is tied to the starting thread, which therefore waits.
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGTERM
 	started, exited := make(chan error), make(chan struct{})
-	run := func() error {
+	run := func() {
 		runtime.LockOSThread()
 		err := netns.Disown()
 		if err == nil {
@@ -184,12 +184,11 @@ func (s *Server) spawn(cmd *exec.Cmd) error {
 			s.exit = cmd.Wait()
 			close(exited)
 		}
-		return nil
 	}
 	go func() {
 		if s.Host == nil {
-			_ = run()
-		} else if err := s.Host.Do(run); err != nil {
+			run()
+		} else if err := s.Host.Do(func() error { run(); return nil }); err != nil {
 			started <- err
 		}
 	}()

@@ -89,7 +89,10 @@ func (s *Server) For(tb testing.TB) *T {
 }
 
 // In is For with no showing of the log, for a subtest whose parent shows it.
-func (s *Server) In(tb testing.TB) *T { return &T{s, tb} }
+func (s *Server) In(tb testing.TB) *T {
+	tb.Helper()
+	return &T{s, tb}
+}
 
 // Main runs a package's tests with no route out, and then ends the shared server and
 // cleans up.
