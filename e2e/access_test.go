@@ -25,6 +25,7 @@ var openRoutes = [][2]string{
 	{"/files", "files"}, {"/exec", "exec"}, {"/attach", "exec"}, {"POST /v1/sandboxes/{sb}/processes", "exec"},
 	{"/processes", "exec read"}, {"/logs", "exec read"}, {"/park", "lifecycle"}, {"/wake", "lifecycle"}, {"/operations/", "lifecycle read"},
 	{"/stats", "metrics read"}, {"/v1/info", "metrics read"}, {"/metrics", "metrics"},
+	{"GET /v1/nodes", "metrics read"}, {"/archive", ""},
 	{"GET /v1/sandboxes", "read"}, {"GET /v1/snapshots", "read"}, {"GET /v1/events", "read"},
 }
 
