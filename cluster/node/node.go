@@ -158,6 +158,11 @@ func (n *Node) beat() {
 	}
 	history, published, err := n.config.Directory.Heartbeat(n.life, record)
 	n.roster.Learn(record)
+	// Publish skips a Redis that the roster takes for down, so until that has seen it
+	// back, the entries must not be called whole.
+	if err == nil && !n.roster.RedisUp() {
+		err = n.roster.Read()
+	}
 	switch {
 	case err != nil:
 	case published:
