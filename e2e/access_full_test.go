@@ -154,9 +154,10 @@ func TestAccessASiblingsPageCannotUseTheBrowsersCookie(t *testing.T) {
 			b := r.browser()
 			b.open(r.Run("url", "private", "8080"))
 			b.want(`fetch("/count", {method: "POST"}).then(r => r.text())`, "1")
+			// The page is left first, since it may yet ask for its icon.
+			b.open(sibling)
 			r.Park("private")
 
-			b.open(sibling)
 			b.want(`fetch("/echo").then(r => r.text()).then(text => text.includes("rouse_"))`, "false")
 			b.eval(fmt.Sprintf(`document.cookie = "rouse_session=planted; path=/count; domain=%s"`, domain))
 			b.want(fmt.Sprintf(`(async to => {
