@@ -22,15 +22,23 @@ chmod 644 roused.service
 for target in sysinit basic; do echo '[Unit]' >$target.target; done
 printf '[Service]\nStandardOutput=append:/roused.log\n' >roused.service.d/log.conf
 mkdir /sys/fs/cgroup/host
-echo $$ >/sys/fs/cgroup/host/cgroup.procs
-exec unshare -p -f -m --mount-proc env container=test /lib/systemd/systemd --unit=roused.service >>/roused.log 2>&1`
+# unshare stays outside, since a cgroup with a process of its own can hand on no controller.
+exec unshare -p -f -m --mount-proc sh -c 'echo $$ >/sys/fs/cgroup/host/cgroup.procs
+exec env container=test /lib/systemd/systemd --unit=roused.service' >>/roused.log 2>&1`
 
 // StartSystemd is Start for a host on which this machine's systemd runs roused, with
 // the unit and the configuration file in a folder.
 func StartSystemd(tb testing.TB, packaging string) *Host {
 	tb.Helper()
+	return startSystemd(tb, packaging, "", func(*tree) {})
+}
+
+// startSystemd runs a script first, and more adds to the host's files.
+func startSystemd(tb testing.TB, packaging, script string, more func(*tree)) *Host {
+	tb.Helper()
 	needs.Programs(tb, "systemctl")
-	return start(tb, "/var/lib/rouse/data", []string{bootSystemd}, func(t *tree) {
+	return start(tb, "/var/lib/rouse/data", []string{script + bootSystemd}, func(t *tree) {
+		more(t)
 		t.glob("/lib/systemd/systemd", func(path string) { t.program(path, path) })
 		t.program("/bin/systemctl", "/usr/bin/systemctl")
 		t.file("/etc/os-release", "/etc/os-release")
